@@ -1,0 +1,28 @@
+"""What every example consists of."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+from ..problem import Problem
+
+
+@dataclass(frozen=True)
+class Example:
+    """A problem, its simulator, and the parameters behind the data (None if the data are measured)."""
+
+    problem: Problem
+    model: Callable[[Mapping[str, Any]], np.ndarray]
+    truth: dict[str, float] | None
+
+
+def import_simulator(name: str) -> ModuleType:
+    """Import a simulator that only the `examples` extra installs."""
+    try:
+        return import_module(name)
+    except ImportError as error:
+        raise ImportError(f'This example needs {name}: install the extra "recon_kit[examples]".') from error

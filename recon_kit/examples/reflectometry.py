@@ -1,0 +1,49 @@
+"""A measured neutron reflectivity curve. The data and the simulator are those of refnx (BSD-3)."""
+
+from collections.abc import Mapping
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from ..problem import Gaussian, Parameter, Problem
+from .example import Example, import_simulator
+
+SILICON, OXIDE, HEAVY_WATER = 2.07, 3.47, 6.36  # scattering length densities, 1e-6 / Å^2
+
+
+def neutron() -> Example:
+    """Si | SiO2 | polymer film | D2O. The data are log10 R at 408 values of q, with known errors."""
+    reflect = import_simulator("refnx.reflect")
+    with (files("refnx") / "analysis/tests/c_PLP0011859_q.txt").open() as table:
+        q, reflectivity, error, resolution = np.loadtxt(table).T.copy()
+
+    def model(p: Mapping[str, Any]) -> np.ndarray:
+        slabs = [  # thickness, density, absorption, roughness against the layer before
+            [0, SILICON, 0, 0],
+            [p["d_sio2"], OXIDE, 0, p["s_sio2"]],
+            [p["d_film"], p["rho_film"], 0, p["s_film"]],
+            [0, HEAVY_WATER, 0, p["s_d2o"]],
+        ]
+        curve = reflect.reflectivity(q, np.array(slabs), p["scale"], p["bkg"], dq=resolution, threads=1)
+        return np.log10(curve)
+
+    roughness = Parameter(1, 15, unit="Å")
+    problem = Problem(
+        {
+            "scale": (0.6, 1.2),
+            "bkg": (1e-9, 9e-6),
+            "d_sio2": Parameter(15, 50, unit="Å"),
+            "s_sio2": roughness,
+            "d_film": Parameter(200, 300, unit="Å"),
+            "rho_film": Parameter(0.1, 3, unit="10⁻⁶ Å⁻²"),
+            "s_film": roughness,
+            "s_d2o": roughness,
+        },
+        data=np.log10(reflectivity),
+        noise=Gaussian(error / (reflectivity * np.log(10))),
+        x=q,
+        x_label="q (1/Å)",
+        y_label="log₁₀ R",
+    )
+    return Example(problem, model, None)
