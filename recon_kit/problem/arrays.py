@@ -1,0 +1,51 @@
+"""Users' numbers, in whatever container they come, as plain arrays."""
+
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def as_numbers(value: Any, what: str) -> Array:
+    """A read-only float or complex copy, with NaN wherever a value is missing."""
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{what} must be rectangular: fill short rows with NaN") from error
+    if array.dtype.kind == "O":
+        import pandas as pd
+
+        items = np.where(pd.isna(array), np.nan, array)
+        for item in items.flat:
+            if not isinstance(item, Number):
+                raise TypeError(_not_a_number(what, item))
+        array = items.astype(complex if any(isinstance(item, complex) for item in items.flat) else float)
+    if array.dtype.kind not in "biufc":
+        raise TypeError(_not_a_number(what, array.flat[0].item() if array.size else array))
+    array = array.astype(complex if array.dtype.kind == "c" else float)
+    array[np.ma.getmaskarray(value) if np.ma.isMaskedArray(value) else False] = np.nan
+    array.flags.writeable = False
+    return array
+
+
+def _not_a_number(what: str, item: object) -> str:
+    hint = "; for text with decimal commas, read the file with pandas.read_csv(..., decimal=',')"
+    return f"{what} must be numbers, but holds {item!r:.40} ({type(item).__name__}){hint * isinstance(item, str)}"
+
+
+def aligned(value: Any, data: Any) -> Any:
+    """Reorder a pandas object that has the data's labels in another order, as pandas would."""
+    if hasattr(value, "reindex") and hasattr(data, "reindex"):
+        for axis, (own, wanted) in enumerate(zip(value.axes, data.axes)):
+            if own.is_unique and len(own) == len(wanted) and own.isin(wanted).all():
+                value = value.reindex(wanted, axis=axis)
+    return value
+
+
+def blocks(rows: int, width: int) -> list[slice]:
+    """Row slices small enough for a (rows, width) temporary to stay in cache, whatever the width."""
+    step = max(1, 200_000 // max(width, 1))
+    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]

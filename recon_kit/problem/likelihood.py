@@ -1,0 +1,167 @@
+"""An error model bound to data."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from . import correlation
+from .arrays import Array, aligned, as_numbers
+from .noise import ErrorModel, Gaussian, Levels
+
+Residuals = Callable[[Array, Array], tuple[Array, Array]]
+
+
+class Likelihood:
+    """Works on *channels*: an output flattened to C real numbers, in logs under `LogNormal`.
+
+    K of the channels are observed. `levels` are rows of the error parameters' unit coordinates.
+    """
+
+    def __init__(self, noise: ErrorModel, data: Array, x: Array | None, source: Any) -> None:
+        self.noise, self.shape, self.complex = noise, data.shape, np.iscomplexobj(data)
+        if noise.log and (self.complex or (data <= 0).any()):
+            raise ValueError("LogNormal needs positive data: mark other values with NaN, or use Gaussian")
+        self.observed = self._spread(~np.isnan(data)[None])[0]
+        self._keep = slice(None) if self.observed.all() else self.observed
+        self.target = np.where(self.observed, self.channels(data[None])[0], 0)
+        self._sigma = noise.sigma if callable(noise.sigma) else self._known_sigma(aligned(noise.sigma, source))
+        self._sd: Any = None
+        self._whiten: correlation.Whitener | None = None
+        if noise.cov is not None:
+            self._sd, self._whiten = correlation.from_covariance(noise.cov, self.observed)
+        self.previous, self.gap = self._sequence(x)
+        if noise.correlated:
+            self._whiten = correlation.exponential(self.previous, self.gap)
+        self._check_sigma()
+
+    def _known_sigma(self, sigma: Any) -> Callable[[Any, Levels], Array]:
+        values = as_numbers(sigma, "sigma")
+        if values.ndim and values.squeeze().shape == np.empty(self.shape).squeeze().shape:
+            values = values.reshape(self.shape)  # a column beside a vector
+        elif values.ndim == 1 and self.shape.count(len(values)) > 1:
+            raise ValueError(f"sigma of shape {values.shape} could be per row or per column: give it two axes")
+        return lambda f, c: values
+
+    def _sequence(self, x: Array | None) -> tuple[Array, Array]:
+        """The order of the data, which tells which residuals are neighbours."""
+        shape = self.shape or (1,)
+        axes = [i for i, size in enumerate(shape) if (size > 1 if x is None else x.shape == (size,))]
+        if len(axes) != 1 and self.noise.correlated:
+            raise ValueError(f"correlation runs along one axis of the data {shape}: give an x that fits just one")
+        axis = max(axes or range(len(shape)), key=lambda i: shape[i])
+        positions = x if x is not None and axes else np.arange(shape[axis])
+        return correlation.predecessors(self.observed.reshape(-1, *shape), axis + 1, positions)
+
+    def _check_sigma(self) -> None:
+        try:
+            sigma = self.sigma(self.target[None], np.full((2, len(self.noise.parameters)), 0.5))
+        except KeyError as error:
+            raise ValueError(f"sigma(f, c) uses c[{error}], which the error model does not declare") from None
+        bad = np.flatnonzero(self.observed & ~((sigma[0] > 0) & np.isfinite(sigma[0])))
+        if bad.size:
+            value = np.broadcast_to(sigma[0], self.observed.shape)[bad[0]]
+            cure = "; relative noise needs a floor where the signal is 0" * callable(self.noise.sigma)
+            raise ValueError(f"sigma must be positive, but is {value:g} at channel {self.name(bad[0])}{cure}")
+
+    def name(self, channel: int) -> str:
+        """A channel as the user would index it."""
+        index = np.unravel_index(channel % int(np.prod(self.shape)), self.shape or (1,))
+        return f"data[{', '.join(map(str, index))}]"
+
+    def _spread(self, values: Array) -> Array:
+        """Flatten (n, *shape) values that hold for the real and the imaginary part alike."""
+        flat = values.reshape(len(values), -1)
+        return np.hstack([flat, flat]) if self.complex else flat
+
+    def flatten(self, values: Array) -> Array:
+        """(n, *shape) to (n, C), real parts first."""
+        flat = values.reshape(len(values), -1)
+        return np.hstack([flat.real, flat.imag]) if self.complex else flat
+
+    def channels(self, outputs: Array) -> Array:
+        """Outputs (n, *shape) to channels (n, C)."""
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.log(self.flatten(outputs)) if self.noise.log else self.flatten(outputs)
+
+    def unflatten(self, flat: Array) -> Array:
+        """The inverse of `flatten`."""
+        if self.complex:
+            flat = flat[:, : flat.shape[1] // 2] + 1j * flat[:, flat.shape[1] // 2 :]
+        return flat.reshape(len(flat), *self.shape)
+
+    def outputs(self, channels: Array) -> Array:
+        """The inverse of `channels`."""
+        return self.unflatten(np.exp(channels) if self.noise.log else channels)
+
+    def values(self, levels: Array, axes: int = 1) -> Levels:
+        """The error parameters by name, each with `axes` trailing axes of length 1."""
+        free = zip(self.noise.parameters.items(), levels.T)
+        return {name: p.from_unit(u).reshape(-1, *[1] * axes) for (name, p), u in free} | self.noise.fixed
+
+    def sigma(self, channels: Array, levels: Array) -> Array:
+        """The error scale, with a shape that broadcasts to (n, C)."""
+        f = self.outputs(channels)
+        sigma = np.asarray(self._sigma(f, self.values(levels, len(self.shape))))
+        if np.iscomplexobj(sigma):
+            raise ValueError("sigma must be real: for complex outputs use abs(f)")
+        sigma = sigma.reshape((1,) * (f.ndim - sigma.ndim) + sigma.shape)
+        if sigma.ndim > f.ndim or any(have not in (1, want) for have, want in zip(sigma.shape[1:], self.shape)):
+            raise ValueError(f"sigma has shape {sigma.shape[1:]}, which does not fit the data's {self.shape}")
+        if sigma[0].size == 1:
+            sigma = sigma.reshape(-1, 1)
+        else:
+            sigma = self._spread(np.broadcast_to(sigma, (len(sigma), *self.shape)))
+        return sigma if self._sd is None else sigma * self._sd
+
+    def residuals(self, misses: Array, levels: Array) -> tuple[Array, Array]:
+        """z (n, K) and rest (n,), with -log likelihood = |z|^2 / 2 + rest.
+
+        `misses` is `target - channels`: taking the difference keeps the digits of data on a large offset.
+        """
+        sigma, c = self.sigma(self.target - misses, levels), self.values(levels)
+        sigma = sigma[:, self._keep] if sigma.shape[1] > 1 else sigma
+        z, rest = self.noise.standardize(self.target[self._keep], misses[:, self._keep], sigma, c)
+        if self._whiten:
+            z, half_log_det = self._whiten(z, c)
+            rest = rest + half_log_det
+        return z, rest + np.full(len(z), self.target.sum() if self.noise.log else 0.0)
+
+    def in_basis(self, origin: Array, basis: Array) -> tuple[Residuals, int]:
+        """`residuals` of the channels `origin + weights @ basis`, as a function of weights; and its width.
+
+        When errors are Gaussian with a fixed pattern, z is linear in the r weights and can be rotated into
+        r + 1 numbers, so the cost no longer grows with the channels.
+        """
+        miss = self.target - origin
+        factor = self._overall_factor(origin + basis[0]) if len(basis) + 1 < self.observed.sum() else None
+        if factor is None:
+            return lambda weights, levels: self.residuals(miss - weights @ basis, levels), len(miss)
+        middle = np.full((1, len(self.noise.parameters)), 0.5)
+        whitened, rest = self.residuals(np.vstack([basis, miss]), middle)
+        rotated, count = np.linalg.qr(whitened.T, mode="r").T, whitened.shape[1]
+
+        def reduced(weights: Array, levels: Array) -> tuple[Array, Array]:
+            scale = np.broadcast_to(factor(levels), len(weights))
+            return (rotated[-1] - weights @ rotated[:-1]) / scale[:, None], rest[0] + count * np.log(scale)
+
+        return reduced, len(rotated)
+
+    def _overall_factor(self, typical: Array) -> Callable[[Array], Any] | None:
+        """g with sigma = g(levels) * sigma(middle levels) whatever the output, if the error model has one."""
+        if type(self.noise).standardize is not Gaussian.standardize or "correlation" in self.noise.parameters:
+            return None
+        levels = np.random.default_rng(0).random((6, len(self.noise.parameters)))
+        levels[:3] = np.array([[0.5], [0.001], [0.999]])
+        with np.errstate(all="ignore"):
+            sigma = self.sigma(typical * np.array([[1], [np.nan], [0], [-1], [1e6], [0.5]]), levels)
+            ratio = np.broadcast_to(sigma / sigma[0], (6, len(typical)))[:, self._keep]
+            plain = self.sigma(typical[None], levels) / sigma[0]
+        if not np.allclose(ratio, ratio[:, :1], rtol=1e-12, atol=0):
+            return None
+        first = int(np.argmax(self.observed)) % sigma.shape[1]
+        if not np.allclose(ratio[:, 0], plain[:, first], rtol=1e-12, atol=0):
+            return None
+        if not self.noise.parameters:
+            return lambda levels: 1.0
+        return lambda levels: self.sigma(typical[None], levels)[:, first] / sigma[0, first]

@@ -1,0 +1,137 @@
+"""Error models: how the data scatter about the simulator's output."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from .arrays import Array, as_numbers
+from .parameter import Parameter, split_declared
+
+Levels = dict[str, Any]
+HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+
+
+class ErrorModel:
+    """The base of all error models. For your own, subclass it and write `log_density`.
+
+    `sigma` is a number, an array, a `Parameter` (named "sigma") or a function `sigma(f, c)` of a batch of
+    outputs, shaped (n, *data.shape), and of `parameters`, each shaped to broadcast against `f`. With
+    `groups`, labels that broadcast against the data, a `Parameter` becomes one "sigma_<label>" per group.
+    """
+
+    log = False  # whether sigma describes the scatter of the logarithm
+    cov: Array | None = None
+    correlated = False
+
+    def __init__(self, sigma: Any, parameters: Mapping[str, Any] | None = None, *, groups: Any = None) -> None:
+        self.parameters, self.fixed = split_declared(parameters or {})
+        if groups is not None and not isinstance(sigma, Parameter):
+            raise TypeError("groups needs sigma to be a Parameter, which each group gets a copy of")
+        if isinstance(sigma, Parameter):
+            if sigma.low < 0:
+                raise ValueError(f"sigma must be positive, but its lower bound is {sigma.low:g}")
+            labels = np.asarray("" if groups is None else groups).astype(str)
+            members = {f"sigma_{label}".rstrip("_"): labels == label for label in dict.fromkeys(labels.flat)}
+            for name in members:
+                self._declare(name, sigma)
+            self.sigma: Any = lambda f, c: sum(c[name] * member for name, member in members.items())
+        elif isinstance(sigma, tuple) and len(sigma) == 2:
+            raise TypeError("sigma as a pair is ambiguous: use Parameter(low, high), or a list of two values")
+        else:
+            self.sigma = sigma
+
+    def _declare(self, name: str, value: Any) -> None:
+        if name in self.parameters or name in self.fixed:
+            raise ValueError(f"the name {name!r} is used twice in the error model")
+        free, fixed = split_declared({name: value})
+        if any(bound <= 0 for bound in [*fixed.values(), *(p.high for p in free.values())]) or any(
+            p.low < 0 for p in free.values()
+        ):
+            raise ValueError(f"{name} must be positive, not {value!r}")
+        self.parameters |= free
+        self.fixed |= fixed
+
+    def log_density(self, data: Array, f: Array, sigma: Array, c: Levels) -> Array:
+        """The normalised log density of each of the K data, for n outputs.
+
+        `data` has shape (K,), `f` (n, K), `sigma` broadcasts against `f`, and each `c[name]` is (n, 1).
+        """
+        raise NotImplementedError("an error model needs a log_density method")
+
+    def standardize(self, data: Array, residual: Array, sigma: Array, c: Levels) -> tuple[Array, Array]:
+        """Write -log likelihood as |z|^2 / 2 + rest, so that least squares serves every error model.
+
+        z (n, K) holds deviance residuals, and rest has shape (n,).
+        """
+        actual = self.log_density(data, data - residual, sigma, c)
+        deviance = 2 * np.maximum(self.log_density(data, data[None], sigma, c) - actual, 0)
+        return np.copysign(np.sqrt(deviance), residual), -(actual + deviance / 2).sum(axis=1)
+
+    def scatter(self, sigma: Array, c: Levels, rng: np.random.Generator) -> Array:
+        """Random errors shaped like `sigma`, for predictive bands."""
+        return sigma * rng.standard_normal(sigma.shape)
+
+    def __repr__(self) -> str:
+        known = "" if callable(self.sigma) else "known sigma"
+        parts = [known, "covariance" * (self.cov is not None), *self.parameters]
+        parts += [f"{name}={value:g}" for name, value in self.fixed.items()]
+        return f"{type(self).__name__}({', '.join(filter(None, parts)) or 'sigma(f)'})"
+
+
+class Gaussian(ErrorModel):
+    """Normal errors of standard deviation `sigma`.
+
+    `cov` is a covariance matrix of the flattened data, which `sigma`, if given, scales. `correlation` is a
+    length L along `x`, fixed or a `Parameter` (named "correlation"): errors correlate by exp(-|dx| / L).
+    """
+
+    def __init__(
+        self,
+        sigma: Any = None,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        groups: Any = None,
+        cov: Any = None,
+        correlation: Any = None,
+    ) -> None:
+        if sigma is None and cov is None:
+            raise TypeError(f"{type(self).__name__} needs sigma or cov")
+        if cov is not None and correlation is not None:
+            raise ValueError("give either cov or correlation, not both")
+        super().__init__(1.0 if sigma is None else sigma, parameters, groups=groups)
+        self.cov = None if cov is None else as_numbers(cov, "cov")
+        self.correlated = correlation is not None
+        if np.ndim(correlation) > 1:
+            raise TypeError("correlation is a length; pass a correlation matrix as cov, beside sigma")
+        if self.correlated:
+            self._declare("correlation", correlation)
+
+    def standardize(self, data: Array, residual: Array, sigma: Array, c: Levels) -> tuple[Array, Array]:
+        return residual / sigma, (np.log(sigma).mean(axis=1) + HALF_LOG_2PI) * len(data)
+
+
+class LogNormal(Gaussian):
+    """Normal errors of the logarithm, for positive data: `sigma` is a relative error."""
+
+    log = True
+
+
+class StudentT(ErrorModel):
+    """Errors of scale `sigma` whose heavy tails tolerate outliers. `dof` is a number or a `Parameter`."""
+
+    def __init__(
+        self, sigma: Any, parameters: Mapping[str, Any] | None = None, *, dof: Any = 4, groups: Any = None
+    ) -> None:
+        super().__init__(sigma, parameters, groups=groups)
+        self._declare("dof", dof)
+
+    def standardize(self, data: Array, residual: Array, sigma: Array, c: Levels) -> tuple[Array, Array]:
+        dof = c["dof"]
+        z = np.copysign(np.sqrt((dof + 1) * np.log1p((residual / sigma) ** 2 / dof)), residual)
+        rest = np.log(sigma) + gammaln(dof / 2) - gammaln((dof + 1) / 2) + np.log(np.pi * dof) / 2
+        return z, rest.mean(axis=1) * len(data)
+
+    def scatter(self, sigma: Array, c: Levels, rng: np.random.Generator) -> Array:
+        return sigma * rng.standard_t(c["dof"], sigma.shape)

@@ -1,0 +1,154 @@
+"""The statement of an inverse problem."""
+
+from collections.abc import Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, aligned, as_numbers
+from .likelihood import Likelihood
+from .noise import ErrorModel, Gaussian
+from .parameter import Parameter, split_declared
+from .prior import Constraint, Prior
+
+MAX_PARAMETERS = 30
+MAX_ERROR_PARAMETERS = 20
+MAX_CHANNELS = 100_000
+
+
+class Problem:
+    """Parameters, priors, data and error model, as one immutable value.
+
+    `parameters` maps names to a `Parameter`, a pair of bounds or a fixed number. `data` is array-like, real
+    or complex, with NaN for missing values. Without `noise`, the errors are Gaussian with one unknown
+    level, "sigma". `x` places the data for plots and correlations. `joint_priors` maps tuples of names to
+    multivariate scipy.stats distributions, and each constraint maps the parameters to True or False.
+    """
+
+    def __init__(
+        self,
+        parameters: Mapping[str, Any],
+        data: Any,
+        noise: ErrorModel | None = None,
+        *,
+        x: Any = None,
+        joint_priors: Mapping[tuple[str, ...], Any] | None = None,
+        constraints: Sequence[Constraint] = (),
+        x_label: str = "",
+        y_label: str = "",
+    ) -> None:
+        free, fixed = split_declared(parameters)
+        self.data = _checked_data(data)
+        self.noise = _unknown_level(self.data) if noise is None else noise
+        _check_declarations(free, fixed, self.noise)
+        self.x = None if x is None else _checked_x(aligned(x, data), self.data.shape)
+        self.x_label = x_label or str(getattr(x, "name", None) or "")
+        self.y_label = y_label or str(getattr(data, "name", None) or "")
+        self.names, self.noise_names = tuple(free), tuple(self.noise.parameters)
+        self.parameters = MappingProxyType(free | self.noise.parameters)
+        self.fixed = MappingProxyType(fixed)
+        constraints = (constraints,) if callable(constraints) else tuple(constraints)
+        self.prior = Prior(self.parameters, len(free), fixed, joint_priors or {}, constraints)
+        self.likelihood = Likelihood(self.noise, self.data, self.x, data)
+        self.arguments = MappingProxyType(
+            {
+                "parameters": dict(parameters),
+                "data": data.copy() if hasattr(data, "reindex") else self.data,
+                "noise": noise,
+                "x": self.x,
+                "joint_priors": dict(joint_priors or {}),
+                "constraints": constraints,
+                "x_label": self.x_label,
+                "y_label": self.y_label,
+            }
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "arguments" in self.__dict__:
+            raise AttributeError("a Problem is immutable: use problem.replace(...)")
+        super().__setattr__(name, value)
+
+    def replace(self, **changes: Any) -> "Problem":
+        """A copy with some of the constructor's arguments changed."""
+        return Problem(**{**self.arguments, **changes})
+
+    def to_unit(self, params: Mapping[str, Any], names: Sequence[str] | None = None) -> Array:
+        """Physical values of `names` (by default the model's free parameters) as rows of unit coordinates."""
+        names = self.names if names is None else names
+        if missing := [name for name in names if name not in params]:
+            raise ValueError(f"no value for the parameters {missing}")
+        with np.errstate(invalid="ignore", divide="ignore"):
+            columns = [self.parameters[name].to_unit(as_numbers(params[name], name).ravel()) for name in names]
+        return np.column_stack(np.broadcast_arrays(*columns))
+
+    def read_output(self, output: Any, what: str = "the model's output") -> Array:
+        """A simulator's result as an array shaped like the data."""
+        if output is None:
+            raise TypeError(f"{what} is None: is a return statement missing?")
+        values = as_numbers(aligned(output, self.arguments["data"]), what)
+        if values.squeeze().shape != self.data.squeeze().shape:
+            raise ValueError(f"{what} has shape {values.shape}, but the data have shape {self.data.shape}")
+        if np.iscomplexobj(values) and not np.iscomplexobj(self.data):
+            raise ValueError(f"{what} is complex, but the data are real")
+        return values.reshape(self.data.shape)
+
+    def log_posterior(self, params: Mapping[str, float], output: Any) -> float:
+        """Log likelihood plus log prior, for model and error parameters and the model's output there.
+
+        A given prior counts with its density in physical units, a flat one as a constant.
+        """
+        point, likelihood = self.to_unit(params, list(self.parameters)), self.likelihood
+        if not self.prior.allows(point)[0]:
+            return -np.inf
+        misses = likelihood.target - likelihood.channels(self.read_output(output)[None])
+        z, rest = likelihood.residuals(misses, point[:, len(self.names) :])
+        return float((self.prior.log_density(point) - point @ self.prior.tilt - rest)[0] - (z**2).sum() / 2)
+
+    def __repr__(self) -> str:
+        from .display import describe
+
+        return describe(self).text()
+
+    def _repr_html_(self) -> str:
+        from .display import describe
+
+        return describe(self).html()
+
+
+def _checked_data(data: Any) -> Array:
+    values = as_numbers(data, "data")
+    if values.size > MAX_CHANNELS:
+        raise ValueError(f"the data hold {values.size:,} values; the limit is {MAX_CHANNELS:,}: bin them")
+    if np.isinf(values).any():
+        raise ValueError("the data hold an infinite value: mark missing values with NaN")
+    if np.isnan(values).all():
+        raise ValueError("the data hold no values")
+    return values
+
+
+def _checked_x(x: Any, shape: tuple[int, ...]) -> Array:
+    values = as_numbers(x, "x")
+    values = values if values.shape == shape else np.atleast_1d(values.squeeze())
+    if np.iscomplexobj(values) or not (values.shape == shape or (values.ndim == 1 and len(values) in shape)):
+        raise ValueError(f"x must be real and fit the data {shape} or one of their axes, not {values.shape}")
+    return values
+
+
+def _check_declarations(free: Mapping[str, Parameter], fixed: Mapping[str, float], noise: ErrorModel) -> None:
+    if not isinstance(noise, ErrorModel):
+        raise TypeError(f"noise must be an error model, such as Gaussian(sigma), not {type(noise).__name__}")
+    if not 1 <= len(free) <= MAX_PARAMETERS:
+        raise ValueError(f"a problem needs 1 to {MAX_PARAMETERS} free model parameters, not {len(free)}")
+    if len(noise.parameters) > MAX_ERROR_PARAMETERS:
+        raise ValueError(f"the limit is {MAX_ERROR_PARAMETERS} error parameters, not {len(noise.parameters)}")
+    if twice := {*free, *fixed} & {*noise.parameters, *noise.fixed}:
+        raise ValueError(f"the name {min(twice)!r} is used twice, by the model and by the error model {noise}")
+
+
+def _unknown_level(data: Array) -> Gaussian:
+    """One level, flat in its logarithm over every size that noise on these data could have."""
+    size = float(np.nanmax(np.abs(data))) or 1.0
+    spread = float(np.nanstd(data))
+    spread = spread if spread > 1e-13 * size else size
+    return Gaussian(Parameter(1e-6 * spread, 10 * spread, log=True))
