@@ -3,5 +3,6 @@
 from .example import Example
 from .exponentials import tutorial, tutorial_jacobian
 from .reflectometry import neutron
+from .scatterometry import grating
 
-__all__ = ["Example", "neutron", "tutorial", "tutorial_jacobian"]
+__all__ = ["Example", "grating", "neutron", "tutorial", "tutorial_jacobian"]

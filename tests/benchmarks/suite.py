@@ -19,8 +19,9 @@ from recon_kit import examples
 from recon_kit.problem import Gaussian, LogNormal, Parameter, Problem
 
 from .case import Case, columns, gaussian_misfit, is_right, score
+from .held_out import HELD_OUT, held_out
 
-__all__ = ["NIST_NAMES", "TARGETS", "Case", "is_right", "nist", "posterior_case", "score"]
+__all__ = ["HELD_OUT", "NIST_NAMES", "TARGETS", "Case", "is_right", "nist", "posterior_case", "score"]
 
 HERE = Path(__file__).resolve().parent
 LYNX_FILE = HERE.parents[2] / "shared/suite/hudson_lynx_hare.json"
@@ -222,6 +223,7 @@ def posterior_case(name):
     builders = {
         **{f"mgh17_noisy_{draw}": partial(tutorial, draw) for draw in range(3)},
         **{name: partial(nist, name) for name in NIST if name in REFERENCES},
+        **{name: partial(held_out, name) for name in HELD_OUT},
         "neutron": neutron,
         "lynx": lynx,
     }

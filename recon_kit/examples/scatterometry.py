@@ -1,0 +1,62 @@
+"""A silicon line grating, measured by its reflectance spectra. The solver is meent's RCWA."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..problem import Gaussian, Parameter, Problem
+from .example import Example, import_simulator
+
+PITCH = 150.0  # nm
+INCIDENCE = np.radians(65)
+WAVELENGTHS = np.linspace(300, 600, 25)  # nm
+SLICES = 8  # the sloping wall is a staircase
+ORDERS = 12  # Fourier orders on each side of the specular one
+NOISE = 0.002  # in reflectance
+
+
+def spectra(p: Mapping[str, Any]) -> np.ndarray:
+    """Specular reflectance of shape (25, 2): a row for each wavelength, s then p polarisation."""
+    meent = import_simulator("meent")
+    materials = import_simulator("meent.on_numpy.modeler.modeling")
+    table = materials.read_material_table()
+    depths = p["height"] * ((np.arange(SLICES) + 0.5) / SLICES - 0.5)  # below half height
+    widths = p["width"] + 2 * depths / np.tan(np.radians(p["angle"]))
+    rows = []
+    for wavelength in WAVELENGTHS:
+        silicon = materials.find_nk_index("Si_aspnes", table, wavelength * 1e-9)
+        # Rectangles, because a grid of pixels would make the output a step function of the width.
+        layers = [[1.0, [["rectangle", PITCH / 2, PITCH / 2, float(w), PITCH, silicon]]] for w in widths]
+        result = meent.call_mee(
+            n_bot=silicon,
+            theta=INCIDENCE,
+            fto=(ORDERS, 0),
+            period=(PITCH, PITCH),
+            wavelength=wavelength,
+            thickness=[p["height"] / SLICES] * SLICES,
+            ucell=layers,
+        ).conv_solve()
+        rows.append([result.res_te_inc.de_ri[0, ORDERS], result.res_tm_inc.de_ri[0, ORDERS]])
+    return np.array(rows)
+
+
+def grating(width: float = 52.0, height: float = 96.0, angle: float = 86.5, *, seed: int = 0) -> Example:
+    """Noisy spectra of lines with this width at half height (nm), height (nm) and sidewall angle (degrees).
+
+    Making the data costs one call. All gratings share one model and one box, so they can share a journal.
+    """
+    truth = {"width": width, "height": height, "angle": angle}
+    parameters = {
+        "width": Parameter(40, 70, unit="nm"),
+        "height": Parameter(70, 120, unit="nm"),
+        "angle": Parameter(80, 90, unit="°"),
+    }
+    for name, bounds in parameters.items():
+        if not bounds.low <= truth[name] <= bounds.high:
+            raise ValueError(f"{name} must lie between {bounds.low} and {bounds.high}, not at {truth[name]}.")
+    data = np.random.default_rng(seed).normal(spectra(truth), NOISE)
+    problem = Problem(
+        parameters, data, Gaussian(NOISE), x=WAVELENGTHS, x_label="wavelength (nm)", y_label="reflectance"
+    )
+    return Example(problem, spectra, truth)
