@@ -13,6 +13,8 @@ INCIDENCE = np.radians(65)
 WAVELENGTHS = np.linspace(300, 600, 25)  # nm
 SLICES = 8  # the sloping wall is a staircase
 ORDERS = 12  # Fourier orders on each side of the specular one
+# The wafer is an opaque layer: on an absorbing half-space, meent 0.13 gets p polarisation wrong.
+WAFER = 50_000.0  # nm
 NOISE = 0.002  # in reflectance
 
 
@@ -29,13 +31,12 @@ def spectra(p: Mapping[str, Any]) -> np.ndarray:
         # Rectangles, because a grid of pixels would make the output a step function of the width.
         layers = [[1.0, [["rectangle", PITCH / 2, PITCH / 2, float(w), PITCH, silicon]]] for w in widths]
         result = meent.call_mee(
-            n_bot=silicon,
             theta=INCIDENCE,
             fto=(ORDERS, 0),
             period=(PITCH, PITCH),
             wavelength=wavelength,
-            thickness=[p["height"] / SLICES] * SLICES,
-            ucell=layers,
+            thickness=[p["height"] / SLICES] * SLICES + [WAFER],
+            ucell=[*layers, [silicon, []]],
         ).conv_solve()
         rows.append([result.res_te_inc.de_ri[0, ORDERS], result.res_tm_inc.de_ri[0, ORDERS]])
     return np.array(rows)
