@@ -1,0 +1,254 @@
+import errno
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from recon_kit.driver.journal import Journal, Output
+
+FIXTURE = (Path(__file__).parent / "fixtures" / "journal_v1.jsonl").read_bytes()
+POINT = {"a": 1.0, "b": 2.0}
+RESULT = Output([1.0, 3.0])
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "runs.jsonl"
+
+
+def load(path):
+    return Journal(path, ["a", "b"], (2,))
+
+
+def states(runs):
+    return [(run.id, run.status) for run in runs]
+
+
+def test_version_1_is_read_and_written(path):
+    path.write_bytes(FIXTURE)
+    journal = Journal(path, ["b", "a"], (2,))
+    assert states(journal.finished) == [(1, "failed"), (0, "ok"), (2, "ok")]
+    assert states(journal.pending) == [(3, "pending")]
+    ok, failed, added, _ = journal.runs
+    assert (ok.params, ok.duration, ok.values.tolist()) == (POINT, 1.5, [1, 3])
+    assert ok.jacobian["b"].tolist() == [0, 1]
+    assert failed.reason == "timed out after 5 s"
+    assert added.values[1] == complex(3, -np.inf)
+    path.unlink()
+    journal.tell(0, Output(ok.values, ok.jacobian))  # writes everything back
+    written, expected = (list(map(json.loads, text.splitlines())) for text in (path.read_bytes(), FIXTURE))
+    assert written[1:] == expected[3:]
+
+
+@settings(derandomize=True, deadline=None, max_examples=40)
+@given(
+    values=arrays(st.sampled_from([float, complex]), st.sampled_from([(), (1,), (2, 3)])),
+    a=st.floats(allow_nan=False, allow_infinity=False),
+)
+def test_numbers_round_trip_exactly_as_strict_json(tmp_path_factory, values, a):
+    path = tmp_path_factory.mktemp("journal") / "runs.jsonl"
+    values = values.T
+    Journal(path, ["a"], values.shape).add({"a": a}, Output(values, {"a": values}))
+    (run,) = Journal(path, ["a"], values.shape).runs
+    assert run.params == {"a": a}
+    assert repr(run.values.tolist()) == repr(run.jacobian["a"].tolist()) == repr(values.tolist())
+    assert not run.values.flags.writeable
+    for line in path.read_bytes().splitlines():
+        json.loads(line, parse_constant=pytest.fail)
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_laws_of_telling(path, stored):
+    journal = load(path if stored else None)
+    first, second = journal.ask(POINT), journal.ask(POINT)
+    buffer = np.array([1.0, np.nan])
+    told = journal.tell(second.id, Output(buffer))
+    buffer[0] = 9
+    assert journal.tell(second.id, Output([1, np.nan])) is told
+    with pytest.raises(ValueError, match="different result"):
+        journal.tell(second.id, Output(buffer))
+    with pytest.raises(ValueError, match="different result"):
+        journal.fail(second.id, "too late")
+    with pytest.raises(ValueError, match="id 7"):
+        journal.tell(7, RESULT)
+    assert journal.fail(first.id, "lost \udcff") is journal.fail(first.id, "lost \udcff")
+    journal.tell(first.id, RESULT)
+    for view in [journal, load(path)] if stored else [journal]:
+        assert states(view.finished) == [(1, "ok"), (0, "pending"), (0, "ok")]
+        assert states(view.runs) == [(0, "ok"), (1, "ok")]
+
+
+@pytest.mark.parametrize(
+    ("params", "output", "cause"),
+    [
+        ({"a": 1}, RESULT, "expected the parameters"),
+        ({"a": 1, "b": np.nan}, RESULT, "finite"),
+        (POINT, Output([1, 2, 3]), r"\(3,\).*\(2,\)"),
+        (POINT, Output(None), "array of numbers"),
+        (POINT, Output([1, 2], {"c": [1, 2]}), "jacobian names"),
+        (POINT, Output([1, 2], {"a": [1]}), "derivative by a"),
+    ],
+)
+def test_bad_runs_are_refused(path, params, output, cause):
+    with pytest.raises(ValueError, match=cause):
+        load(path).add(params, output)
+    assert not path.exists()
+
+
+def test_a_cut_at_any_byte_keeps_every_whole_record(path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    lines = FIXTURE.splitlines()[1:]
+    for cut in range(len(FIXTURE) + 1):
+        path.write_bytes(FIXTURE[:cut])
+        whole = [json.loads(line) for line in lines if line in FIXTURE[:cut]]
+        expected = {record["id"]: record["status"] for record in whole}
+        load(path).add(POINT, RESULT)
+        assert dict(states(load(path).runs)) == expected | {len(expected): "ok"}
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (FIXTURE.replace(b'"timed out after 5 s"}', b'"tim'), "line 4"),
+        (FIXTURE.replace(b"[1.0,3.0]", b"[1.0]"), "line 5"),
+        (FIXTURE + b"[]\n", "line 8"),
+        (FIXTURE + b'{"id":3,,}\n', "line 8"),
+        (FIXTURE.replace(b'"version":1', b'"version":2'), "version 2.*upgrade"),
+        (FIXTURE.replace(b'["a","b"]', b'["a","c"]'), r"\['a', 'c'\].*\['a', 'b'\]"),
+        (FIXTURE.replace(b"[2]", b"[1,2]"), r"\(1, 2\).*\(2,\)"),
+        (b"x,y", "not a recon_kit journal"),
+        (b'{"x": 1}\n', "not a recon_kit journal"),
+        (b"\x89PNG\r\n", "not a recon_kit journal"),
+    ],
+    ids=range(10),
+)
+def test_files_that_do_not_fit_are_refused_untouched(path, content, cause):
+    path.write_bytes(content)
+    with pytest.raises(ValueError, match=cause):
+        load(path)
+    assert path.read_bytes() == content
+
+
+def test_the_shape_may_change_until_the_first_result(path):
+    wrong = Journal(path, ["a", "b"], (3,))
+    run = wrong.ask(POINT)
+    before = path.read_bytes()
+    load(path).tell(run.id, RESULT)
+    assert path.read_bytes().startswith(before)
+    assert states(load(path).runs) == [(0, "ok")]
+    with pytest.raises(ValueError, match="shape"):
+        wrong.refresh()
+
+
+@pytest.mark.parametrize(
+    "resaved",
+    [
+        b"\xef\xbb\xbf" + FIXTURE.replace(b"\n", b" \r\n\r\n").rstrip(),
+        FIXTURE.rstrip(),
+        FIXTURE + b'{"id":4,"sta\n',
+        b"".join(FIXTURE.splitlines(keepends=True)[:3]),
+    ],
+    ids=["windows", "no final newline", "torn", "stale buffer"],
+)
+def test_an_editor_saves_the_file_while_it_is_open(path, resaved):
+    path.write_bytes(FIXTURE)
+    journal = load(path)
+    path.write_bytes(resaved)
+    journal.tell(3, RESULT)
+    assert states(load(path).finished) == states(journal.finished)
+    assert states(journal.finished) == [(1, "failed"), (0, "ok"), (2, "ok"), (3, "ok")]
+
+
+def test_old_runs_never_enter_a_new_journal_at_the_same_path(path):
+    old = load(path)
+    old.ask(POINT)
+    path.unlink()
+    load(path).ask(POINT)
+    with pytest.raises(ValueError, match="replaced by another journal"):
+        old.tell(0, RESULT)
+
+
+def test_a_result_told_to_a_damaged_file_is_saved_once_that_is_mended(path):
+    path.write_bytes(FIXTURE)
+    journal = load(path)
+    path.write_bytes(FIXTURE + b"[]\n")
+    with pytest.raises(ValueError, match="line 8"):
+        journal.tell(3, RESULT)
+    path.write_bytes(FIXTURE)
+    journal.ask(POINT)
+    assert load(path).runs[3].status == "ok"
+
+
+def test_relative_paths_are_resolved_once(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    journal = load("new/folder/runs.jsonl")
+    monkeypatch.chdir(tmp_path.parent)
+    journal.ask(POINT)
+    assert len(load(tmp_path / "new/folder/runs.jsonl").runs) == 1
+
+
+@pytest.mark.parametrize("written", [0, 20, None])
+@pytest.mark.parametrize("error", [OSError(errno.ENOSPC, "No space left on device"), KeyboardInterrupt()])
+def test_a_full_disk_or_an_interrupt_loses_nothing(path, monkeypatch, error, written):
+    journal = load(path)
+    journal.ask(POINT)
+    size = path.stat().st_size
+
+    def break_once(descriptor):
+        monkeypatch.undo()
+        if written is not None:
+            os.truncate(path, size + written)
+        raise error
+
+    monkeypatch.setattr(os, "fsync", break_once)
+    with pytest.raises(type(error)):
+        journal.add(POINT, RESULT)
+    assert states(journal.finished) == [(1, "ok")]
+    if isinstance(error, KeyboardInterrupt):
+        assert states(load(path).finished) == [(1, "ok")]
+    load(path).add({"a": 0, "b": 0}, Output([0, 0]))  # may take the unsaved run's id
+    journal.ask(POINT)
+    assert states(load(path).runs) == states(journal.runs)
+    for view in (journal, load(path)):
+        assert sorted(run.values.tolist() for run in view.finished) == [[0, 0], [1, 3]]
+
+
+def test_concurrent_writers_get_distinct_ids(path):
+    def write(a):
+        journal = load(path)
+        for b in range(15):
+            journal.tell(journal.ask({"a": a, "b": b}).id, Output([a, b]))
+
+    watcher = load(path)
+    with ThreadPoolExecutor(3) as executor:
+        list(executor.map(write, range(3)))
+    watcher.refresh()
+    assert states(watcher.runs) == [(id, "ok") for id in range(45)]
+    assert all(run.values.tolist() == list(run.params.values()) for run in watcher.runs)
+
+
+def test_killed_writers_lose_no_acknowledged_run(path):
+    script = """
+import sys
+from recon_kit.driver.journal import Journal, Output
+journal = Journal(sys.argv[1], ["a", "b"], (2,))
+while True:
+    print(journal.add({"a": 1, "b": 2}, Output([1, 3])).id, flush=True)
+"""
+    command = [sys.executable, "-c", script, path]
+    ids = []
+    for writer in [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(2)]:
+        with writer:
+            ids += [int(writer.stdout.readline()) for _ in range(20)]
+            writer.kill()
+            ids += map(int, writer.stdout)
+    assert len(set(ids)) == len(ids)
+    assert set(ids) <= {run.id for run in load(path).finished}

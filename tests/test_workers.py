@@ -1,0 +1,229 @@
+import ctypes
+import multiprocessing
+import os
+import signal
+import subprocess
+import sys
+import threading
+import time
+import traceback
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from contextlib import suppress
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+
+from recon_kit.driver.workers import open_pool
+
+posix = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+
+
+def run_all(pool, points):
+    outcomes = []
+    for id, x in enumerate(points):
+        if pool.busy == pool.capacity:
+            outcomes += pool.collect(60)
+        pool.submit(id, {"x": x})
+    while pool.busy:
+        batch = pool.collect(60)
+        assert batch
+        outcomes += batch
+    return sorted(outcomes, key=lambda outcome: outcome.id)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.02)
+    return condition()
+
+
+def ended(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def pids_in(path):
+    assert eventually(lambda: path.exists() and path.read_text().endswith("\n"))
+    return [int(word) for word in path.read_text().split()]
+
+
+@pytest.fixture(scope="module")
+def client():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1, "threads_per_worker": 1}
+    with (
+        LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.fixture(params=["here", "loky", "threads", "processes", "dask"])
+def backend(request):
+    """The arguments `workers` and `executor` for each way to run a model."""
+    if request.param == "threads":
+        with ThreadPoolExecutor(1) as executor:
+            yield 3, executor
+    elif request.param == "processes":
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as executor:
+            yield 3, executor
+    elif request.param == "dask":
+        yield 3, request.getfixturevalue("client").get_executor()
+    else:
+        yield (1 if request.param == "here" else 2), None
+
+
+def test_results_and_failures_on_every_backend(backend):
+    buffer = np.zeros(2)
+
+    class Diverged(Exception):
+        def __init__(self, step, residual):
+            super().__init__(f"step {step}\nresidual {residual}")
+
+    def simulator(p):
+        x = p.pop("x")
+        if x == 3:
+            sys.exit(7)
+        if x == 5:
+            raise Diverged(1, 2)
+        buffer[:] = x, 1 / x
+        return buffer
+
+    with open_pool(simulator, *backend, None) as pool:
+        outcomes = run_all(pool, [1, 2, 4, 0, 3, 5, 8])
+        assert pool.collect(None) == []
+    assert [o.output.tolist() for o in outcomes if not o.reason] == [[x, 1 / x] for x in (1, 2, 4, 8)]
+    assert [o.reason for o in outcomes[3:6]] == [
+        "ZeroDivisionError: division by zero",
+        "SystemExit: 7",
+        "Diverged: step 1 residual 2",
+    ]
+    assert isinstance(outcomes[3].error, ZeroDivisionError)
+    for failure in outcomes[3:6]:
+        assert "in simulator" in "".join(traceback.format_exception(failure.error))
+    if executor := backend[1]:
+        assert executor.submit(abs, -1).result() == 1
+
+
+def test_an_interrupt_in_this_process_propagates():
+    def model(p):
+        raise KeyboardInterrupt
+
+    with open_pool(model, 1, None, None) as pool:
+        pool.submit(0, {})
+        with pytest.raises(KeyboardInterrupt):
+            pool.collect(None)
+        assert pool.close() == []
+
+
+def test_close_returns_what_was_not_collected():
+    release = threading.Event()
+    with ThreadPoolExecutor(1) as executor:
+        pool = open_pool(lambda p: p["x"] or release.wait(30), 2, executor, None)
+        pool.submit(0, {"x": 5})
+        executor.submit(int).result()
+        pool.submit(1, {"x": 0})
+        assert [(o.id, o.output) for o in pool.close()] == [(0, 5)]
+        assert pool.close() == []
+        release.set()
+
+
+@posix
+@pytest.mark.parametrize(("x", "reason"), [(1, "timed out after 1 s"), (2, "worker crashed")])
+def test_a_hung_or_crashed_worker_is_replaced_and_its_children_end(tmp_path, x, reason):
+    def model(p):
+        if p["x"]:
+            os.system(f"sleep 60 & echo $! {os.getpid()} > '{tmp_path}/pids'")
+            time.sleep(60) if p["x"] == 1 else ctypes.string_at(0)
+        return 0
+
+    with open_pool(model, 2, None, 1) as pool:
+        assert [o.reason for o in run_all(pool, [x, 0])] == [reason, ""]
+        assert eventually(lambda: all(map(ended, pids_in(tmp_path / "pids"))))
+        assert [o.output for o in run_all(pool, [0, 0])] == [0, 0]
+
+
+@posix
+def test_workers_ignore_interrupts_and_end_with_the_pool():
+    def model(p):
+        os.kill(os.getpid(), signal.SIGINT)
+        time.sleep(p["x"])
+        return os.getpid()
+
+    with open_pool(model, 1, None, 60) as pool:
+        (outcome,) = run_all(pool, [0.01])
+        pool.submit(1, {"x": 50})
+        assert pool.collect(0) == pool.collect(0.05) == []
+    assert outcome.output != os.getpid()
+    assert ended(outcome.output)
+
+
+@posix
+def test_workers_do_not_outlive_a_killed_parent(tmp_path):
+    script = """
+import os
+from recon_kit.driver.workers import open_pool
+def model(p):
+    os.system(f"sleep 60 & echo $! {os.getpid()} > pids")
+    sum(range(10**10))  # holds the GIL
+pool = open_pool(model, 1, None, 60)
+pool.submit(0, {})
+pool.collect(None)
+"""
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.DEVNULL) as parent:
+        pids = pids_in(tmp_path / "pids")
+        parent.kill()
+    assert eventually(lambda: all(map(ended, pids)))
+
+
+def test_start_up_is_not_timed_and_the_model_keeps_its_state():
+    class SlowToLoad:
+        def __reduce__(self):
+            return time.sleep, (1,)
+
+    def model(p, rng=np.random.default_rng(0), library=SlowToLoad()):  # noqa: B008
+        return rng.random()
+
+    with open_pool(model, 1, None, 0.5) as pool:
+        assert [o.output for o in run_all(pool, [0, 0])] == np.random.default_rng(0).random(2).tolist()
+
+
+def test_bad_arguments_fail_at_once():
+    lock = threading.Lock()
+    with pytest.raises(TypeError, match=r"cannot be pickled.*_thread\.lock"):
+        open_pool(lambda p: lock.locked(), 2, None, None)
+    for arguments, cause in [
+        ((0, None, None), "workers"),
+        ((1, None, 0), "timeout"),
+        ((1, 4, 1), "executor"),
+    ]:
+        with pytest.raises((TypeError, ValueError), match=cause):
+            open_pool(dict, *arguments)
+
+
+def test_dask_does_not_merge_equal_calls(client):
+    with open_pool(lambda p: os.urandom(8), 3, client, None) as pool:
+        assert len({o.output for o in run_all(pool, [1, 1, 1])}) == 3
+
+
+def test_time_in_the_queue_of_a_cluster_is_not_timed(client):
+    blocker = client.submit(time.sleep, 1, pure=False)
+    with open_pool(lambda p: time.sleep(p["x"]), 3, client, 0.5) as pool:
+        assert [o.reason for o in run_all(pool, [0, 20, 0])] == ["", "timed out after 0.5 s", ""]
+    blocker.result()
+
+
+def test_killing_a_dask_worker_loses_nothing(client, tmp_path):
+    def model(p):
+        if not (tmp_path / "pid").exists():
+            (tmp_path / "pid").write_text(f"{os.getpid()}\n")
+            time.sleep(60)
+        return 2 * p["x"]
+
+    with open_pool(model, 1, client.get_executor(), None) as pool:
+        pool.submit(0, {"x": 21})
+        psutil.Process(*pids_in(tmp_path / "pid")).kill()
+        assert [(o.output, o.reason) for o in pool.collect(60)] == [(42, "")]
