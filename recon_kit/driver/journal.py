@@ -5,17 +5,18 @@ import math
 import os
 import threading
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, BinaryIO, Literal
+from typing import Any, BinaryIO, Literal, TypeVar
 
 import numpy as np
 import orjson
 from filelock import FileLock
 from numpy.typing import ArrayLike
 
+T = TypeVar("T")
 FORMAT = "recon_kit journal"
 VERSION = 1
 _OPENING = orjson.dumps({"format": FORMAT})[:-1]
@@ -63,7 +64,7 @@ class Journal:
         self._unsaved: set[int] = set()
         self._identity: str | None = None
         self._thread_lock = threading.RLock()
-        self._file_lock = FileLock(f"{self.path}.lock") if self.path else nullcontext()
+        self._file_lock = FileLock(f"{self.path}.lock")  # touches no file until it is acquired
         self._rewind()
         self.refresh()
 
@@ -88,17 +89,18 @@ class Journal:
     def refresh(self) -> None:
         """Read what other writers have appended."""
         if self.path and self.path.exists():
-            with self._locked():
-                self._read()
+            self._locked(lambda: None)
 
     def ask(self, params: Mapping[str, float]) -> Run:
         """Reserve an id for a call at `params`."""
         checked = self._checked_params(params)
-        with self._locked():
-            self._read()
+
+        def reserve() -> Run:
             run = Run(self._next_id(), checked)
             self._save(run)
             return self._merge(run)
+
+        return self._locked(reserve)
 
     def tell(self, id: int, output: Output, duration: float | None = None) -> Run:
         """Record the result of a run, even of one that was given up as failed."""
@@ -130,23 +132,25 @@ class Journal:
     def _commit(self, build: Callable[[], Run]) -> Run:
         """Record a result, which stays in memory whatever happens to the file."""
         run = None
+
+        def remember() -> Run:
+            nonlocal run
+            run = run or build()
+            self._unsaved.add(run.id)
+            return self._merge(run)
+
+        def record() -> Run:
+            known = remember()
+            self._save()
+            return known
+
         try:
-            with self._locked():
-                self._read()
-                run = build()
-                self._unsaved.add(run.id)
-                self._merge(run)
-                self._save()
-                return self._runs[run.id]
+            return self._locked(record)
         except (OSError, JournalError, KeyboardInterrupt) as error:
             with self._thread_lock:
-                run = run or build()
-                self._unsaved.add(run.id)
-                self._merge(run)
+                remember()
             if isinstance(error, KeyboardInterrupt):
-                with self._locked():
-                    self._read()
-                    self._save()
+                self._locked(self._save)
             raise
 
     def _merge(self, run: Run) -> Run:
@@ -180,13 +184,19 @@ class Journal:
         }
         return {"values": _frozen(output.values, self.shape, "the output"), "jacobian": jacobian}
 
-    @contextmanager
-    def _locked(self) -> Iterator[None]:
-        if self.path:
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-        archived = self.path and not os.access(self.path.parent, os.W_OK)  # no room for a lock file
-        with self._thread_lock, nullcontext() if archived else self._file_lock:
-            yield
+    def _locked(self, action: Callable[[], T]) -> T:
+        """Catch up with the file and act, while other threads and processes wait."""
+        with self._thread_lock:
+            if self.path:
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+            lockable = self.path and os.access(self.path.parent, os.W_OK)  # not in a read-only archive
+            try:
+                with self._file_lock if lockable else nullcontext():
+                    self._read()
+                    return action()
+            except KeyboardInterrupt:  # it may have struck inside the lock's own code
+                self._file_lock.release(force=True)
+                raise
 
     def _rewind(self) -> None:
         self._position = (0, 1)  # the offset and line number after the last whole record
