@@ -77,6 +77,7 @@ def main():
         medians = medians.assign(
             **{peer: [NIST[n][key] for n in medians.index] for peer, key in PEERS.items()}
         )
+    medians = medians.astype(float)
     worse = medians.index[medians["recon_kit"] > medians["DFO-LS"]]
     medians.loc["geometric mean"] = means = medians.apply(stats.gmean)
     print_table([{"problem": n, **row.map("{:.4g}".format)} for n, row in medians.round(1).iterrows()])
