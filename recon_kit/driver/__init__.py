@@ -1,0 +1,1 @@
+"""The journal, the workers and the choice of simulator calls."""

@@ -68,6 +68,9 @@ class Journal:
         self._rewind()
         self.refresh()
 
+    def __len__(self) -> int:
+        return len(self._runs)
+
     @property
     def runs(self) -> list[Run]:
         """The present state of every run, by id."""

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
+from scipy.special import digamma, gammaln
 
 from .arrays import Array, as_numbers
 from .parameter import Parameter, split_declared
@@ -25,7 +25,9 @@ class ErrorModel:
     cov: Array | None = None
     correlated = False
 
-    def __init__(self, sigma: Any, parameters: Mapping[str, Any] | None = None, *, groups: Any = None) -> None:
+    def __init__(
+        self, sigma: Any, parameters: Mapping[str, Any] | None = None, *, groups: Any = None
+    ) -> None:
         self.parameters, self.fixed = split_declared(parameters or {})
         if groups is not None and not isinstance(sigma, Parameter):
             raise TypeError("groups needs sigma to be a Parameter, which each group gets a copy of")
@@ -68,6 +70,10 @@ class ErrorModel:
         actual = self.log_density(data, data - residual, sigma, c)
         deviance = 2 * np.maximum(self.log_density(data, data[None], sigma, c) - actual, 0)
         return np.copysign(np.sqrt(deviance), residual), -(actual + deviance / 2).sum(axis=1)
+
+    def expected_deviance(self, c: Levels) -> float:
+        """The mean of z^2 for a model that fits."""
+        return 1.0
 
     def scatter(self, sigma: Array, c: Levels, rng: np.random.Generator) -> Array:
         """Random errors shaped like `sigma`, for predictive bands."""
@@ -132,6 +138,10 @@ class StudentT(ErrorModel):
         z = np.copysign(np.sqrt((dof + 1) * np.log1p((residual / sigma) ** 2 / dof)), residual)
         rest = np.log(sigma) + gammaln(dof / 2) - gammaln((dof + 1) / 2) + np.log(np.pi * dof) / 2
         return z, rest.mean(axis=1) * len(data)
+
+    def expected_deviance(self, c: Levels) -> float:
+        dof = float(np.mean(c["dof"]))
+        return (dof + 1) * float(digamma((dof + 1) / 2) - digamma(dof / 2))
 
     def scatter(self, sigma: Array, c: Levels, rng: np.random.Generator) -> Array:
         return sigma * rng.standard_t(c["dof"], sigma.shape)

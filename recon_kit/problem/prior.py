@@ -23,7 +23,12 @@ class Prior:
         joint: Mapping[tuple[str, ...], Any],
         constraints: Sequence[Constraint],
     ) -> None:
-        self.names, self.parameters, self.d, self.fixed = list(parameters), list(parameters.values()), d, fixed
+        self.names, self.parameters, self.d, self.fixed = (
+            list(parameters),
+            list(parameters.values()),
+            d,
+            fixed,
+        )
         self.factors = [([i], p.prior) for i, p in enumerate(self.parameters) if p.prior is not None]
         self.joint = [(self._columns(names, prior), prior) for names, prior in joint.items()]
         self.factors += self.joint
@@ -33,7 +38,9 @@ class Prior:
         # A density in physical units gains dx/du on the cube, whose logarithm is linear in u.
         stretched = [(i in given, p) for i, p in enumerate(self.parameters)]
         self.tilt = np.array([p.span if has and p.log else 0.0 for has, p in stretched])
-        self._offset = sum(np.log(p.span * (p.low if p.log else 1)) - p.log_mass for has, p in stretched if has)
+        self._offset = sum(
+            np.log(p.span * (p.low if p.log else 1)) - p.log_mass for has, p in stretched if has
+        )
         self.constraints = [self._batched(constraint) for constraint in constraints]
         self.draw(1, np.random.default_rng(0))  # refuse an empty prior now
 
@@ -70,7 +77,9 @@ class Prior:
 
     def physical(self, points: Array) -> Array:
         """Unit coordinates (..., leading parameters) in physical units."""
-        return np.stack([p.from_unit(points[..., i]) for i, p in enumerate(self.parameters[: points.shape[-1]])], -1)
+        return np.stack(
+            [p.from_unit(points[..., i]) for i, p in enumerate(self.parameters[: points.shape[-1]])], -1
+        )
 
     def params(self, points: Array) -> dict[str, Any]:
         """What the model is called with: floats for one point, columns for rows of points."""
@@ -103,7 +112,9 @@ class Prior:
         for columns, prior in self.joint:
             values = np.reshape(prior.rvs(size=n, random_state=rng), (n, -1))
             with np.errstate(invalid="ignore", divide="ignore"):
-                points[:, columns] = np.transpose([self.parameters[i].to_unit(v) for i, v in zip(columns, values.T)])
+                points[:, columns] = np.transpose(
+                    [self.parameters[i].to_unit(v) for i, v in zip(columns, values.T)]
+                )
         return points[self.allows(points)]
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
@@ -114,7 +125,9 @@ class Prior:
             if len(points) >= n:
                 break
         if not len(points):
-            cause = "meets the constraints" if self.constraints else "of the joint prior lies within the bounds"
+            cause = (
+                "meets the constraints" if self.constraints else "of the joint prior lies within the bounds"
+            )
             raise ValueError(f"none of 100,000 random points {cause}: the prior has no mass there")
         return np.resize(points, (n, len(self.names)))
 

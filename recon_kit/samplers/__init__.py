@@ -1,0 +1,1 @@
+"""Proposals, MCMC, evidence, checks and the posterior. The only importer of emcee."""

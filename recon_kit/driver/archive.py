@@ -1,0 +1,164 @@
+"""The journal's runs as one problem sees them: unit coordinates, channels and the quality of fit."""
+
+from collections.abc import Sequence
+from itertools import compress, groupby
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
+
+from ..problem import Array, Problem
+from ..samplers.density import Density
+from ..samplers.descent import descend
+from .journal import Run
+
+BROKEN_AT_START, BROKEN_LATER = 3, 15  # failures in a row that blame the model itself, not the points
+
+
+def _telling_failures(finished: list[Run]) -> list[Run]:
+    """The failures that say where the model fails: not those of a spell in which it was broken and then mended."""
+    spells = [list(runs) for _, runs in groupby(finished, lambda run: run.status == "ok")]
+    broken = [len(runs) >= (BROKEN_LATER if i else BROKEN_AT_START) for i, runs in enumerate(spells[:-1])]
+    return [
+        run
+        for runs, skip in zip(spells, [*broken, False])
+        for run in runs
+        if run.status == "failed" and not skip
+    ]
+
+
+class _Lookup:
+    """Stored outputs as a `Forward`, so that each run's error parameters can be fitted."""
+
+    def __init__(self, problem: Problem, points: Array, outputs: Array) -> None:
+        self.problem, self._tree, self._outputs = problem, KDTree(points), outputs
+        self.width, self.residuals = outputs.shape[1], problem.likelihood.residuals
+
+    def channels(self, points: Array) -> Array:
+        return self._outputs[self._tree.query(points)[1]]
+
+    def weights(self, points: Array) -> Array:
+        return self.problem.likelihood.target - self.channels(points)
+
+    def slopes(self, points: Array) -> Array:
+        return np.zeros((*points.shape, 1))
+
+
+class Archive:
+    """Usable runs, in the order in which they finished, and the points where the model gave nothing usable.
+
+    `cost` is each run's -log posterior with its best error parameters, `levels`. It is infinite for a run
+    outside the prior, which may still train the surrogate.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem, self.d = problem, len(problem.names)
+        self.runs: list[Run] = []
+        self.channels: list[Array] = []
+        self.points, self.failures = np.empty((0, self.d)), np.empty((0, self.d))
+        self.levels, self.cost = np.empty((0, len(problem.noise_names))), np.empty(0)
+        self.finished: list[Run] = []
+        self._unusable = self.failures
+
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def locate(self, runs: Sequence[Run]) -> tuple[list[Run], Array]:
+        """The runs that share the problem's fixed values and lie in or near its box, and their points."""
+        problem = self.problem
+        runs = [run for run in runs if all(run.params[k] == value for k, value in problem.fixed.items())]
+        points = problem.to_unit({name: [run.params[name] for run in runs] for name in problem.names})
+        near = (np.abs(points - 0.5) < 0.75).all(axis=1)
+        inside = np.abs(points - 0.5) < 0.5 + 1e-9  # a bound may come back from physical units rounded
+        return [run for run, keep in zip(runs, near) if keep], np.where(inside, points.clip(0, 1), points)[
+            near
+        ]
+
+    def update(self, finished: list[Run]) -> None:
+        """Take in the runs that are new. Attributes are replaced, never changed, so a shallow copy is a snapshot."""
+        if len(finished) == self.state:
+            return
+        runs, points = self.locate([run for run in finished[self.state :] if run.status == "ok"])
+        likelihood = self.problem.likelihood
+        channels = [likelihood.channels(np.asarray(run.values)[None])[0] for run in runs]
+        # Such as a negative output under LogNormal, or one whose square would overflow.
+        good = np.array([np.abs(c[likelihood.observed]).max() < 1e140 for c in channels], dtype=bool)
+        levels, cost = self._fit_levels(points[good], list(compress(channels, good)))
+        self.runs, self.channels = (
+            [*self.runs, *compress(runs, good)],
+            [*self.channels, *compress(channels, good)],
+        )
+        self.points, self._unusable = (
+            np.vstack([self.points, points[good]]),
+            np.vstack([self._unusable, points[~good]]),
+        )
+        self.levels, self.cost = np.vstack([self.levels, levels]), np.append(self.cost, cost)
+        self.failures = np.vstack([self._unusable, self.locate(_telling_failures(finished))[1]])
+        self.finished = finished
+
+    def _fit_levels(self, points: Array, channels: list[Array]) -> tuple[Array, Array]:
+        start = self.levels[self.best] if len(self) else np.full(self.levels.shape[1], 0.5)
+        full = np.hstack([points, np.tile(start, (len(points), 1))])
+        cost, inside = np.full(len(points), np.inf), np.flatnonzero(self.problem.prior.allows(full))
+        for first in range(0, len(inside), 100):
+            rows = inside[first : first + 100]
+            density = Density(
+                _Lookup(self.problem, points[rows], np.array([channels[i] for i in rows])), True
+            )
+            free = np.arange(full.shape[1]) >= self.d
+            low, high = np.where(free, 0, full[rows]), np.where(free, 1, full[rows])
+            full[rows], cost[rows] = descend(density, full[rows], low, high, steps=60 * int(free.any()))
+        return full[:, self.d :], cost
+
+    @property
+    def best(self) -> int:
+        """The index of the run that fits best."""
+        return int(np.argmin(self.cost))
+
+    @property
+    def state(self) -> int:
+        """A number that changes whenever the runs do."""
+        return len(self.finished)
+
+    @property
+    def calls(self) -> int:
+        """How many runs have finished, usable or not."""
+        return len({run.id for run in self.finished})
+
+    @property
+    def ready(self) -> bool:
+        """Whether the runs determine a linear model, which is the least that a surrogate needs."""
+        spans = len(self) > self.d and np.linalg.matrix_rank(self.points - self.points[0], tol=1e-7) == self.d
+        return bool(spans and np.isfinite(self.cost).any())
+
+    @property
+    def chi2(self) -> float:
+        """The best run's sum of squared standardised residuals."""
+        likelihood, best = self.problem.likelihood, self.best
+        return float(
+            (
+                likelihood.residuals(likelihood.target - self.channels[best][None], self.levels[[best]])[0]
+                ** 2
+            ).sum()
+        )
+
+    def find(self, point: Array) -> int | None:
+        """The index of the run at `point`, if there is one."""
+        distance = np.abs(self.points - point).max(axis=1)
+        return int(distance.argmin()) if len(self) and distance.min() < 1e-9 else None
+
+    def full(self, rows: int | Array) -> Array:
+        """Runs' points with their error parameters."""
+        return np.hstack([self.points[rows], self.levels[rows]])
+
+    def failure_odds(self, points: Array) -> Array:
+        """How strongly the nearest runs suggest that the model fails at each point, from 0 to 1.
+
+        A lone failure among successes may be bad luck, so it takes neighbouring failures to mark a region.
+        """
+        if not len(self.failures):
+            return np.zeros(len(points))
+        distance = cdist(points[:, : self.d], np.vstack([self.failures, self.points]))
+        nearest = np.argsort(distance, axis=1)[:, :3]
+        streak = np.cumprod(nearest < len(self.failures), axis=1).sum(axis=1)
+        return np.array([0.0, 0.5, 0.9, 1.0])[streak]

@@ -1,0 +1,161 @@
+"""The Gaussian process bound to a problem and its runs."""
+
+from functools import cached_property
+
+import numpy as np
+
+from .._opt import opt
+from ..problem import Array, Problem
+from ..surrogate import Derivative, Frame, GaussianProcess, Tuning
+from .archive import Archive
+
+WILD = 1e3  # an output this many times further off than its fellows would drown them
+MAX_OBSERVATIONS = 400  # values and derivatives in one fit
+
+
+class Magnitudes:
+    """Unit coordinates as logarithms of positive magnitudes, of which the kernel can take any power.
+
+    That is log |value| where a parameter keeps its sign; else we measure from a point outside the bounds.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        free = [problem.parameters[name] for name in problem.names]
+        self.log, self.span = np.array([p.log for p in free]), np.array([p.span for p in free])
+        low, high = np.array([[p.low, p.high] for p in free]).T / self.span
+        self.zero = np.where(
+            low >= 0, -np.maximum(low, 0.01), np.where(high <= 0, 1 - np.minimum(high, -0.01), -1)
+        )
+
+    def __call__(self, points: Array) -> Array:
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.where(self.log, points * self.span, np.log1p(-points / self.zero))
+
+    def slope(self, points: Array) -> Array:
+        """The derivative of each coordinate."""
+        return np.where(self.log, self.span, 1 / np.where(self.log, 1, points - self.zero))
+
+
+def noise_scale(archive: Archive, centre: int) -> Array:
+    """Each channel's error level (C,) at one run: the unit in which outputs are compared."""
+    likelihood, channels = archive.problem.likelihood, archive.channels[centre]
+    with np.errstate(all="ignore"):
+        sigma = np.broadcast_to(likelihood.sigma(channels[None], archive.levels[[centre]])[0], channels.shape)
+    valid = likelihood.observed & (sigma > 0) & np.isfinite(sigma)
+    # Channels without data are predicted too, but are given no say in the fit.
+    return np.where(valid, sigma, 1e3 * sigma[valid].max() if valid.any() else 1.0)
+
+
+def output_distance(archive: Archive, centre: int) -> Array:
+    """How far each run's output is from one run's, in error levels."""
+    weight = archive.problem.likelihood.observed / noise_scale(archive, centre)
+    here = archive.channels[centre]
+    return np.array([np.linalg.norm(np.nan_to_num((other - here) * weight)) for other in archive.channels])
+
+
+class Emulator:
+    """A `Forward` trained on the runs `rows`, of which the first is the centre of interest."""
+
+    def __init__(
+        self,
+        archive: Archive,
+        rows: Array,
+        remote: Array | None = None,
+        warm: Tuning | None = None,
+        steps: int = 60,
+        logs: bool = False,
+        raw: bool = False,
+    ) -> None:
+        self.problem, self._magnitudes = archive.problem, Magnitudes(archive.problem)
+        valid = np.isfinite(self._magnitudes(archive.points[rows])).all(axis=1)
+        self.rows = rows = rows[valid]
+        points, scale = archive.points[rows], noise_scale(archive, rows[0])
+        outputs = np.array([archive.channels[i] for i in rows])
+        self._known = np.isfinite(outputs).all(axis=0)
+        outputs[:, ~self._known] = 0
+        self.one_signed = bool((outputs * np.sign(outputs[0]) > 0).all()) and not self.problem.noise.log
+        self.logs = logs and self.one_signed
+        inputs, stretch = self._magnitudes(points), np.abs(self._magnitudes.slope(points.mean(axis=0)))
+        spread = np.sqrt(((inputs - inputs[0]) ** 2).mean(axis=0)) / stretch + 1e-12
+        blend = opt("blend", 0.5)
+        spread = spread ** (1 - blend) * np.sqrt((spread**2).mean()) ** blend
+        frame = Frame(inputs[0], spread * stretch, np.where(self._magnitudes.log, 0.0, 1.0))
+        derivatives = [
+            (i, j, slope / scale * (outputs[0] / outputs[i] if self.logs else 1))
+            for i, j, slope in self._derivatives(archive)
+        ]
+        remote = (
+            None
+            if remote is None
+            else (remote[valid] / (1 if raw else np.sqrt((remote**2).mean()) + 1e-300)) ** opt("rpow", 4)
+            * opt("soft", 1)
+        )
+        self._centre = outputs[0].copy()
+        if self.logs:
+            outputs = np.log(outputs / self._centre) * self._centre
+        self.gp = GaussianProcess(
+            frame, inputs, (outputs - outputs[0]) / scale, derivatives, remote, warm, steps
+        )
+        self.basis = self.gp.basis * scale
+        self.residuals, self.width = self.problem.likelihood.in_basis(self._centre, self.basis)
+        if self.logs:
+            miss = self.problem.likelihood.target - self._centre
+            self.width = len(miss)
+            self.residuals = lambda w, levels: self.problem.likelihood.residuals(
+                miss - self._change(w), levels
+            )
+
+    def _change(self, weights):
+        change = weights @ self.basis
+        return self._centre * np.expm1(change / self._centre) if self.logs else change
+
+    def _derivatives(self, archive: Archive) -> list[Derivative]:
+        """Derivatives of the channels in the GP's inputs, for as many of the leading runs as fit."""
+        likelihood, found = self.problem.likelihood, []
+        for i, row in enumerate(self.rows):
+            run, stretch = archive.runs[row], self._magnitudes.slope(archive.points[row])
+            for j, name in enumerate(self.problem.names):
+                if name in run.jacobian and len(found) + len(self.rows) < MAX_OBSERVATIONS:
+                    p = self.problem.parameters[name]
+                    slope = likelihood.flatten(run.jacobian[name][None])[0] * p.span / stretch[j]
+                    slope = slope * (run.params[name] if p.log else 1)
+                    slope = slope / np.exp(archive.channels[row]) if self.problem.noise.log else slope
+                    if np.isfinite(slope[self._known]).all():
+                        found.append((i, j, np.where(self._known, slope, 0)))
+        return found
+
+    def weights(self, points: Array) -> Array:
+        return self.gp.weights(self._magnitudes(points))
+
+    def slopes(self, points: Array) -> Array:
+        return self.gp.slopes(self._magnitudes(points)) * self._magnitudes.slope(points)[:, :, None]
+
+    def channels(self, points: Array) -> Array:
+        return np.where(self._known, self._centre + self._change(self.weights(points)), np.nan)
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """The channels (n, C) and their standard deviations."""
+        channels = self.channels(points)
+        std = np.sqrt(self.variance(points))[:, None] * self._channel_errors
+        return channels, np.where(
+            self._known, std * np.abs(channels / self._centre) if self.logs else std, np.nan
+        )
+
+    @cached_property
+    def _channel_errors(self) -> Array:
+        errors = np.linalg.norm(self.gp.loadings @ self.basis, axis=0)
+        return (
+            errors * np.sqrt(max(self.gp.miscalibration().mean(), 1)) if self.gp.dof > 0 else errors + np.inf
+        )
+
+    def variance(self, points: Array) -> Array:
+        """The variance that all channels share, (n,)."""
+        return self.gp.variance(self._magnitudes(points))
+
+    def covariance(self, points: Array, given: int = 0) -> Array:
+        """The covariance whose diagonal is `variance`, of the points after the first `given`, once those are run."""
+        full = self.gp.covariance(self._magnitudes(points))
+        if not given:
+            return full
+        block = full[:given, :given] + (self.gp.nugget + 1e-9 * np.diag(full)[:given].max()) * np.eye(given)
+        return full[given:, given:] - full[given:, :given] @ np.linalg.solve(block, full[:given, given:])

@@ -1,0 +1,209 @@
+"""Which point to simulate next, and when to stop. Choosing points knows nothing of running them."""
+
+from copy import copy
+from functools import cached_property
+
+import numpy as np
+
+from .._opt import opt
+from ..problem import Array
+from ..samplers.proposal import cost_range
+from ..surrogate import Tuning
+from .archive import Archive
+from .basins import Rival, Survey
+from .emulator import Emulator
+from .explore import ERROR_LIMIT, Exploration
+from .refine import SHARE_LIMIT, Refinement, posterior_emulator
+from .search import Descent, opening
+
+GOALS = ("posterior", "map", "explore")
+MAP_TOLERANCE = 1e-3  # in -log posterior
+
+
+class Review:
+    """A judgement from the runs alone, so that a reopened journal gets the verdict that ended its run."""
+
+    def __init__(self, archive: Archive, seed: int) -> None:
+        self.archive, self.seed = copy(archive), seed
+
+    def _rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, len(self.archive), purpose])
+
+    @cached_property
+    def emulator(self) -> Emulator:
+        """Of the runs near the posterior."""
+        return posterior_emulator(self.archive, None, opt("cold", 80))
+
+    @cached_property
+    def refinement(self) -> Refinement:
+        """Of the posterior."""
+        return Refinement(self.archive, self.emulator, self._rng(0))
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Of the other basins."""
+        return Survey(self.archive, self.archive.points[:0], self._rng(1))
+
+    @cached_property
+    def exploration(self) -> Exploration:
+        """Of the whole prior."""
+        return Exploration(self.archive, self._rng(2))
+
+
+class Planner:
+    """Descends, looks for other basins, then refines. What it remembers between steps only saves effort."""
+
+    def __init__(self, archive: Archive, goal: str, seed: int) -> None:
+        self.archive, self.goal, self._seed = archive, goal, seed
+        self.stage, self.error, self.limit, self.stuck = "start", np.inf, SHARE_LIMIT, False
+        self.estimates: dict[str, tuple[float, float, float]] = {}
+        self._descent: Descent | None = None
+        self._rival: Rival | None = None
+        self._warm: dict[str, Tuning] = {}
+        self._tuned_at = 0
+        self._stalled_at = self._surveyed_at = self._polished_at = (
+            np.inf
+        )  # the best cost when each stage ended
+        self._resumed, self._calm = True, set[int]()
+        self._review = Review(archive, seed)
+
+    def aim(self, goal: str) -> None:
+        """Change the goal."""
+        if goal != self.goal:
+            self.goal, self._resumed, self._tuned_at, self.error = goal, True, 0, np.inf
+            self.limit = ERROR_LIMIT if goal == "explore" else SHARE_LIMIT
+
+    def _show(self, refinement: Refinement) -> None:
+        self.stage, self.error, self.estimates = "refinement", refinement.share, refinement.estimates()
+        self.stuck = refinement.hopeless
+
+    @property
+    def review(self) -> Review:
+        """Of the runs so far."""
+        if self._review.archive.state != self.archive.state:
+            self._review = Review(self.archive, self._seed)
+        return self._review
+
+    def propose(self, pending: Array) -> tuple[Array, bool]:
+        """The next point, and whether the goal is reached without it."""
+        archive = self.archive
+        self._rng = np.random.default_rng([self._seed, archive.state, len(pending)])
+        if not archive.ready:
+            self._resumed, self.stage = False, "first runs"
+            return opening(archive, pending, self._rng), False
+        stages = {"posterior": self._posterior, "map": self._map, "explore": self._explore}
+        point, done = stages[self.goal](pending)
+        self._resumed, self.stage = False, "done" if done else self.stage
+        taken = np.vstack([archive.points, archive.failures, pending])
+        while np.abs(taken - point).max(axis=1).min() < 1e-12:
+            point = point + 1e-3 * (archive.problem.prior.draw(1, self._rng)[0, : archive.d] - point)
+            point = point if archive.problem.prior.allows(point[None])[0] else taken[0]
+        return point, done
+
+    def _improved(self, since: float) -> bool:
+        return self.archive.cost.min() < since - cost_range(self.archive.d)
+
+    def _descend(self, pending: Array, tolerance: float) -> Array | None:
+        """A step downhill from the best run, if one promises more than `tolerance`."""
+        archive, self.stage = self.archive, "search"
+        if self._descent is not None:
+            self._descent.learn(archive)
+        if (
+            self._descent is None
+            or np.abs(archive.points[[archive.best, self._descent.centre]].T @ [1, -1]).max()
+            > self._descent.radius
+        ):
+            self._descent = Descent(archive.best)
+        descent, descent.centre = self._descent, archive.best
+        point = descent.propose(archive, self._rng)
+        if descent.gain < tolerance:
+            return None
+        taken = np.vstack([pending, archive.failures])
+        if (np.abs(taken - point).max(axis=1) < 0.3 * descent.length).any():
+            return descent.beside(archive, point, pending, self._rng)
+        return point
+
+    def _search(self, pending: Array) -> Array | None:
+        """Descend until progress is slow, then look elsewhere, then finish the best descent."""
+        archive = self.archive
+        if self._improved(self._stalled_at):
+            if (point := self._descend(pending, max(1, opt("stall", 0.01) * archive.chi2))) is not None:
+                return point
+            self._stalled_at, self._rival = archive.cost.min(), None
+        if self._improved(self._surveyed_at):
+            self.stage = "other basins"
+            if self._rival is not None and not len(
+                pending[np.abs(pending - self._rival.last).max(axis=1) < 1e-9]
+            ):
+                if (point := self._rival.propose(archive, self._rng)) is not None:
+                    self._rival.last = point
+                    return point
+                self._rival = None
+            survey = Survey(archive, pending, self._rng, self._warm.get("survey"))
+            if survey.tuning is not None:
+                self._warm["survey"] = survey.tuning
+            if survey.point is not None:
+                self._rival = self._rival or Rival(survey.point)
+                return survey.point
+            self._surveyed_at = archive.cost.min()
+        if self._improved(self._polished_at):
+            if (point := self._descend(pending, 1)) is not None:
+                return point
+            self._polished_at = archive.cost.min()
+        return None
+
+    def _second_opinion(self) -> Array | None:
+        """A basin that the review still wants tried."""
+        if (point := self.review.survey.point) is not None:
+            self.stage, self._surveyed_at, self._rival = "other basins", np.inf, Rival(point)
+        return point
+
+    def _tuning_steps(self) -> int:
+        """Hyperparameters change slowly once there are many runs, so refit them after every few per cent more."""
+        if len(self.archive) < 1.05 * self._tuned_at - 1:
+            return 0
+        first, self._tuned_at = not self._tuned_at, len(self.archive)
+        return 60 if first else opt("psteps", 15)
+
+    def _posterior(self, pending: Array) -> tuple[Array, bool]:
+        archive = self.archive
+        if not (self._resumed and self.review.refinement.settled):
+            if (point := self._search(pending)) is not None:
+                return point, False
+            emulator = posterior_emulator(archive, self._warm.get("refine"), self._tuning_steps())
+            refinement = Refinement(archive, emulator, self._rng)
+            self._warm["refine"] = emulator.gp.tuning
+            self._show(refinement)
+            self._calm = {*self._calm, len(archive)} if refinement.settled else set()
+            if self.stuck:
+                return refinement.propose(pending), True
+            if len(self._calm) < opt("row", 2):
+                return refinement.propose(pending), False
+        refinement = self.review.refinement
+        self._show(refinement)
+        if refinement.settled and (point := self._second_opinion()) is not None:
+            return point, False
+        return refinement.propose(pending), refinement.settled
+
+    def _map(self, pending: Array) -> tuple[Array, bool]:
+        archive = self.archive
+        for stage in (self._search, lambda pending: self._descend(pending, MAP_TOLERANCE)):
+            if (point := stage(pending)) is not None:
+                return point, False
+        assert self._descent is not None
+        point, doubt = self._descent.probe(archive, pending, self._rng)
+        if doubt > 10 * MAP_TOLERANCE:
+            return point, False
+        other = self._second_opinion()
+        return (point, True) if other is None else (other, False)
+
+    def _explore(self, pending: Array) -> tuple[Array, bool]:
+        if not (self._resumed and self.review.exploration.settled):
+            exploration = Exploration(
+                self.archive, self._rng, self._warm.get("explore"), self._tuning_steps()
+            )
+            self.stage, self.error = "exploration", exploration.error
+            self._warm["explore"] = exploration.emulator.gp.tuning
+            if not exploration.settled:
+                return exploration.propose(pending), False
+        return self.review.exploration.propose(pending), self.review.exploration.settled

@@ -1,0 +1,239 @@
+"""How much the surrogate's error could move the posterior, and the run that would reduce that most."""
+
+import numpy as np
+from scipy.spatial.distance import cdist
+from scipy.special import expit
+
+from .._opt import opt
+from ..problem import Array
+from ..samplers.density import Density
+from ..samplers.descent import descend
+from ..samplers.proposal import Proposal, adapt, cost_range
+from ..surrogate import Tuning
+from .archive import Archive
+from .emulator import WILD, Emulator, output_distance
+
+POWER = opt("power", 0.6)  # tempering, so that particles reach past the tails
+SHARE_LIMIT = opt("lim", 0.025)
+FAILING_LIMIT = 0.02
+PARTICLES = opt("np", 500)
+
+
+def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int, logs: bool = False) -> Emulator:
+    """A surrogate of the runs whose outputs are near the best one's, in whichever mode they lie."""
+    d, apart = archive.d, output_distance(archive, archive.best)
+    order = np.lexsort([np.arange(len(archive)) != archive.best, apart])
+    width = max(np.sqrt(2 * cost_range(d)), apart[order[: 2 * d + 2]].max())
+    order = order[apart[order] <= opt("pwild", WILD) * width][:300]
+    near = np.maximum(apart[order] - np.sqrt(2 * cost_range(d)), 0)
+    emulator = Emulator(archive, order, np.minimum(near / width, opt("cap", 1e9)), warm, steps, logs, True)
+    return emulator
+
+
+def calibration(emulator: Emulator, archive: Archive) -> float:
+    """By what factor the surrogate's variance misjudges its errors on held-out runs near the posterior."""
+    ratios = emulator.gp.miscalibration()
+    near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
+    near[: archive.d + 2] = True
+    return float(max(ratios[near].mean(), opt("calmin", 0.5)))
+
+
+class Widened(Density):
+    """The posterior averaged over the surrogate's error, which lies in a few directions of the residuals."""
+
+    def __init__(self, emulator: Emulator, mode: Array, inflation: float) -> None:
+        super().__init__(emulator)
+        self.emulator, loadings = emulator, emulator.gp.loadings
+        steps = 1e-3 / (np.linalg.norm(loadings, axis=1, keepdims=True) + 1e-100)
+        weights = emulator.weights(mode[None, : self.d]) + np.vstack([0 * loadings[:1], steps * loadings])
+        z = emulator.residuals(weights, np.tile(mode[self.d :], (len(weights), 1)))[0]
+        _, sizes, directions = np.linalg.svd(np.nan_to_num((z[1:] - z[0]) / steps), full_matrices=False)
+        self.directions, self.powers = directions[:16], inflation * sizes[:16] ** 2
+
+    def parts(self, points: Array) -> tuple[Array, Array, Array]:
+        """The surrogate's own log density, the residuals along the directions, and their variances."""
+        z, rest = self.terms(points)
+        variances = self.emulator.variance(points[:, : self.d])[:, None] * self.powers
+        return -np.einsum("nk,nk->n", z, z) / 2 - rest, z @ self.directions.T, variances
+
+    def log_inside(self, points: Array) -> Array:
+        log_p, along, variances = self.parts(points)
+        return log_p + (along**2 * variances / (1 + variances) - np.log1p(variances)).sum(axis=1) / 2
+
+
+def statistics(points: Array, weights: Array) -> Array:
+    """Functions (D, 4, n) whose posterior means change as the mean, the width and both tails do, in sd."""
+    x = (points - weights @ points).T
+    x /= np.sqrt(x**2 @ weights)[:, None] + 1e-300
+    tails = []
+    for side in (x, -x):
+        order = np.argsort(side, axis=1)
+        edge = np.take_along_axis(side, order, 1)[
+            np.arange(len(x)), (weights[order].cumsum(axis=1) < 0.975).sum(axis=1).clip(max=len(weights) - 1)
+        ]
+        beyond = expit((side - edge[:, None]) / 0.25)
+        density = (beyond * (1 - beyond)) @ weights / 0.25
+        tails.append(
+            opt("tailw", 0.4) * beyond / np.maximum(density, 0.015)[:, None]
+        )  # tails may be 2.5 times further off
+    functions = np.stack([x, x**2 / 2, *tails], axis=1)
+    return functions - (functions @ weights)[:, :, None]
+
+
+class Refinement:
+    """Particles on the surrogate's widened posterior, and each parameter's `share`: how far the surrogate's
+    error may move its mean, width or tails, in posterior standard deviations."""
+
+    def __init__(
+        self, archive: Archive, emulator: Emulator, rng: np.random.Generator, proposal: Proposal | None = None
+    ) -> None:
+        self.archive, self.emulator, density = archive, emulator, Density(emulator)
+        size = archive.d + archive.levels.shape[1]
+        decent = np.argsort(archive.cost)[
+            : max(1, (archive.cost < archive.cost.min() + 3 * cost_range(size)).sum())
+        ]
+        starts = archive.full(decent[spread_out(archive.points[decent], 16)])
+        self.optima, costs = descend(density, starts, steps=30, tolerance=0.01)
+        self.inflation = calibration(emulator, archive) * opt("infl", 1.0)
+        self.widened = Widened(emulator, self.optima[costs.argmin()], self.inflation)
+        start = Proposal.around(density, self.optima, rng, opt("rto", 64))
+        self.particles = adapt(
+            lambda points: POWER * self.widened(points), start, rng, max(1500, 150 * size), range(1, 5), 0.2
+        )
+        self._thin(rng)
+        self._assess()
+        self.unprobed = self._unprobed_sides(rng)
+
+    def _thin(self, rng: np.random.Generator) -> None:
+        """Keep as many particles as a dense covariance allows, weighted to the untempered posterior."""
+        particles = self.particles
+        chance = particles.weights * PARTICLES
+        for _ in range(3):
+            chance = np.minimum(chance * PARTICLES / chance.sum(), 1)
+        kept = rng.random(len(chance)) < chance
+        self.points = particles.points[kept]
+        log_weights = (particles.log_weights + particles.log_p * (1 / POWER - 1))[kept] - np.log(chance[kept])
+        self.weights = np.exp(log_weights - log_weights.max())
+        self.weights /= self.weights.sum()
+
+    def _assess(self) -> None:
+        _, along, variances = self.widened.parts(self.points)
+        # To first order, an error g in a direction changes log p by g times the residual along it.
+        self._pull = np.sqrt(self.widened.powers / (1 + variances)) * along
+        self._loads = statistics(self.points, self.weights) * self.weights
+        self._error = variances.sum(axis=1)
+        self._covariance = self.emulator.covariance(self.points[:, : self.archive.d])
+        loads = self._loads.reshape(-1, len(self.points))
+        moves = ((loads @ (self._covariance * (self._pull @ self._pull.T))) * loads).sum(axis=1)
+        self._moves = np.maximum(moves, 0)
+        self.shares = np.sqrt(self._moves.reshape(-1, 4).max(axis=1))
+        if self.emulator.gp.dof < 4:  # too few runs to tell how large the errors are
+            self.shares += np.inf
+        spread = self.weights[:, None] * self._pull
+        self.evidence_error = float(np.sqrt(abs((spread * (self._covariance @ spread)).sum())))
+        self.blur = float(self.weights @ self._error)
+        self.edge = float(np.quantile(self._error, 0.99))
+        self.share = float(
+            max(self.shares.max(), opt("blurw", 0.3) * self.blur, opt("edgew", 0.0) * np.sqrt(self.edge))
+        )
+
+    def _unprobed_sides(self, rng: np.random.Generator) -> Array:
+        """For each end of a marginal that no run has reached, which particles lie there: (ends, n).
+
+        The surrogate's own variance cannot see mass that it misses, so only a true run can clear an end. That
+        run must fit the data, unless the surrogate is accurate all around the posterior and not just along it.
+        """
+        archive, points = self.archive, self.points[:, : self.archive.d]
+        sides, runs = np.hstack([points, -points]), np.hstack([archive.points, -archive.points])
+        ends = np.quantile(sides, opt("end", 0.95), axis=0, weights=self.weights, method="inverted_cdf")
+        around = np.clip(
+            self.weights @ points + 1.5 * (rng.permuted(points, axis=0) - self.weights @ points), 0, 1
+        )
+        if np.quantile(self.emulator.variance(around), 0.9) * self.widened.powers.sum() > opt("around", 0.01):
+            runs = runs[archive.cost < archive.cost.min() + 3 * cost_range(archive.d)]
+        return (sides >= ends).T[runs.max(axis=0) < ends]
+
+    @property
+    def failing(self) -> float:
+        """The share of the posterior where the model seems to fail."""
+        return float(self.weights @ (self.archive.failure_odds(self.points) == 1))
+
+    @property
+    def hopeless(self) -> bool:
+        """Whether the model has failed so often inside the posterior that more runs would be wasted."""
+        if self.failing <= FAILING_LIMIT:
+            return False
+        failures = self.archive.failures
+        inside = self.widened(
+            np.hstack([failures, np.tile(self.archive.levels[self.archive.best], (len(failures), 1))])
+        )
+        return bool(
+            (inside > -self.archive.cost.min() - 2 * cost_range(self.archive.d)).sum()
+            > 4 * self.archive.d + 20
+        )
+
+    @property
+    def accurate(self) -> bool:
+        """Whether the surrogate is good enough, and has been tested enough to say so."""
+        return self.share <= SHARE_LIMIT and not len(self.unprobed)
+
+    @property
+    def settled(self) -> bool:
+        """Whether the surrogate's posterior can be trusted, other modes aside."""
+        return self.accurate and self.failing <= FAILING_LIMIT
+
+    def estimates(self) -> dict[str, tuple[float, float, float]]:
+        """Rough 16, 50 and 84 % quantiles, in physical units."""
+        problem = self.archive.problem
+        levels = np.quantile(
+            self.points, [0.16, 0.5, 0.84], axis=0, weights=self.weights, method="inverted_cdf"
+        )
+        return {
+            name: tuple(row)
+            for name, row in zip(problem.parameters, problem.prior.physical(levels).T.tolist())
+        }
+
+    def propose(self, pending: Array) -> Array:
+        """The particle whose run is expected to lower the shares most, given the pending runs."""
+        points = self.points[:, : self.archive.d]
+        covariance = (
+            self.emulator.covariance(np.vstack([pending, points]), len(pending))
+            if len(pending)
+            else self._covariance
+        )
+        variance = np.maximum(np.diag(covariance), 0)
+        worst = np.argsort(-self._moves)[:16]
+        loads = self._loads.reshape(-1, len(points))[worst] * np.sqrt(
+            self._moves[worst] / (self._moves.max() + 1e-300)
+        )[:, None] ** opt("focus", 1)
+        gains = (((loads[:, None] * self._pull.T).reshape(-1, len(points)) @ covariance) ** 2).sum(axis=0)
+        gains += (
+            opt("blurw", 0.3) ** 2
+            * 2
+            * self.blur
+            * self.widened.powers.sum()
+            * (self.weights @ covariance**2)
+        )
+        gains /= variance + self.emulator.gp.nugget + 1e-9 * variance.max()
+        if opt("acq", 0) == 1:
+            lp = self.widened(self.points)
+            gains = variance * np.exp(0.25 * np.minimum(lp - np.median(lp), 0))
+        gains = gains * (variance / variance.max()) ** opt("vpow", 0.0)
+        if len(self.unprobed):
+            reached = self.unprobed.sum(axis=0)
+            gains = (
+                gains * (1 + reached)
+                if self.share > SHARE_LIMIT
+                else (gains + 0.1 * gains.max() + 1e-300) * reached**2
+            )
+        gains = gains + 1e-300 * cdist(points, np.vstack([pending, self.archive.points])).min(axis=1)
+        return points[np.argmax(gains * (1.001 - self.archive.failure_odds(points)))]
+
+
+def spread_out(points: Array, count: int, gap: float = 0.0, least: int = 1) -> Array:
+    """The indices of up to `count` distinct points, each the furthest from those before it; the first leads."""
+    chosen, distance = [0], np.linalg.norm(points - points[0], axis=1)
+    while len(chosen) < count and distance.max() > (gap if len(chosen) >= least else 0):
+        chosen.append(int(distance.argmax()))
+        distance = np.minimum(distance, np.linalg.norm(points - points[chosen[-1]], axis=1))
+    return np.array(chosen)

@@ -1,0 +1,182 @@
+"""What the runs give: the surrogate, its posterior and its sensitivity indices."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..problem import Array, Problem
+from ..problem.arrays import blocks
+from ..samplers.checks import Check
+from ..samplers.exact import sample_exact
+from ..samplers.posterior import Posterior, draw_posterior
+from .archive import Archive
+from .planner import Review
+from .refine import FAILING_LIMIT, SHARE_LIMIT
+from .threads import single_threaded
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+SOBOL_LIMIT = 0.03  # the surrogate's error over the output's spread
+
+
+class Surrogate:
+    """The emulator of a fixed set of runs. Later runs do not change it."""
+
+    def __init__(self, review: Review) -> None:
+        archive = review.archive
+        if not archive.ready:
+            raise RuntimeError(
+                f"a surrogate needs at least {archive.d + 1} successful runs that vary every parameter within "
+                f"the bounds, and there are {len(archive)}: call study.run(model, budget) with a larger budget"
+            )
+        self.review, self.problem = review, archive.problem
+
+    @single_threaded()
+    def predict(self, params: Mapping[str, Any], return_std: bool = False) -> Any:
+        """The output at `params`, which are floats, or n values each (a DataFrame will do).
+
+        Returns an array shaped like the data, or (n, *data.shape); with `return_std`, also its uncertainty.
+        """
+        problem, likelihood = self.problem, self.problem.likelihood
+        points = problem.to_unit(params)
+        if not (inside := (np.abs(points - 0.5) < 0.5 + 1e-9).all(axis=0)).all():
+            raise ValueError(
+                f"{problem.names[inside.argmin()]} is outside its bounds, where the surrogate ends"
+            )
+        # One emulator is sharp near the posterior and the other knows the whole box: each point takes the surer.
+        near, wide = (
+            emulator.predict(points) for emulator in (self.review.emulator, self.review.exploration.emulator)
+        )
+        surer = (np.nansum(near[1] ** 2, axis=1) <= np.nansum(wide[1] ** 2, axis=1))[:, None]
+        channels, std = (np.where(surer, a, b) for a, b in zip(near, wide))
+        mean = likelihood.outputs(channels)
+        std = likelihood.unflatten(std) * (mean if problem.noise.log else 1)
+        rows: Any = 0 if all(np.ndim(params[name]) == 0 for name in problem.names) else slice(None)
+        return (mean[rows], std[rows]) if return_std else mean[rows]
+
+    @single_threaded()
+    def posterior(self, ess: int, seed: int) -> Posterior:
+        """Sample the surrogate's posterior, and check it."""
+        archive, refinement, survey = self.review.archive, self.review.refinement, self.review.survey
+        more = f"run again with a budget above {archive.calls}; it goes on from the runs so far."
+        doubt = (
+            "The surrogate's error could still move the estimates"
+            if refinement.share > SHARE_LIMIT
+            else "No run has yet tested the posterior's ends"
+        )
+        checks = [
+            Check.of(
+                "surrogate error",
+                refinement.share,
+                SHARE_LIMIT,
+                not refinement.accurate,
+                f"{doubt}: {more}",
+                "fail",
+            ),
+            Check.of(
+                "search for other modes",
+                survey.point is not None,
+                0,
+                survey.point is not None,
+                f"A better or an equally good fit may lie elsewhere: {more}",
+                "fail",
+            ),
+            Check.of(
+                "failed runs",
+                refinement.failing,
+                FAILING_LIMIT,
+                refinement.failing > FAILING_LIMIT,
+                "The model fails inside the posterior: mend it there, or exclude that region by bounds or a constraint.",
+                "fail",
+            ),
+        ]
+        emulator = refinement.emulator
+        return draw_posterior(
+            emulator,
+            refinement.optima,
+            ess,
+            seed,
+            checks,
+            lambda: archive.calls,
+            refinement.shares,
+            refinement.evidence_error,
+            emulator.gp.noise,
+        )
+
+    def __repr__(self) -> str:
+        problem = self.problem
+        return f"Surrogate of {problem.data.size} outputs in {', '.join(problem.names)}, from {len(self.review.archive)} runs"
+
+
+def sample(
+    problem: Problem, model_or_surrogate: Any, *, ess: int = 4000, seed: int = 0, vectorized: bool = False
+) -> Posterior:
+    """The posterior by MCMC, with at least `ess` effective samples, on a cheap model or on `study.surrogate`.
+
+    With `vectorized`, the model gets each free parameter as a column (n, 1) and returns (n, *data.shape).
+    """
+    if not isinstance(model_or_surrogate, Surrogate):
+        if not callable(model_or_surrogate):
+            raise TypeError("sample needs a model function or a study.surrogate")
+        with single_threaded():
+            return sample_exact(problem, model_or_surrogate, ess, seed, vectorized)
+    source = model_or_surrogate.review
+    if problem is source.archive.problem:
+        return model_or_surrogate.posterior(ess, seed)
+    source.archive.problem.check_same_model(problem)
+    archive = Archive(problem)
+    with single_threaded():
+        archive.update(source.archive.finished)
+    return Surrogate(Review(archive, source.seed)).posterior(ess, seed)
+
+
+@single_threaded()
+def sobol(source: Any, quantity: Callable[[Array], Any] | None = None, *, seed: int = 0) -> "DataFrame":
+    """First-order and total Sobol indices over the prior, from a study or its surrogate.
+
+    They divide the variance of the whole output, each channel in units of its error, or of one number per
+    output that `quantity` computes from a batch (n, *data.shape), such as `lambda f: f[:, 3]`.
+    """
+    from pandas import DataFrame
+    from scipy import stats
+
+    surrogate = source if isinstance(source, Surrogate) else source.surrogate
+    problem, exploration = surrogate.problem, surrogate.review.exploration
+    d, emulator, rng = len(problem.names), exploration.emulator, np.random.default_rng(seed)
+    if problem.prior.constraints or any(min(columns) < d for columns, _ in problem.prior.joint):
+        raise ValueError(
+            "Sobol indices need independent parameters: replace the joint priors and constraints"
+        )
+
+    def values(points: Array) -> Array:
+        if quantity is None:
+            return emulator.weights(points)[:, :32]  # the rest hold no share of the variance that shows
+        return np.reshape(quantity(problem.likelihood.outputs(emulator.channels(points))), (len(points), -1))
+
+    def evaluate(levels: Array) -> Array:
+        points = problem.prior.quantiles(levels.T)
+        return np.vstack(
+            [
+                values(points[rows])
+                for rows in blocks(len(points), max(problem.data.size * (quantity is not None), 400))
+            ]
+        ).T
+
+    if not exploration.tested or exploration.relative > SOBOL_LIMIT:
+        state = (
+            f"errs by {exploration.relative:.0%} of the output's spread"
+            if exploration.tested
+            else "is untested"
+        )
+        raise ValueError(
+            f'over the prior the surrogate {state}: first call study.run(model, budget, goal="explore")'
+        )
+    result = stats.sobol_indices(func=evaluate, n=2**13, dists=[stats.uniform()] * d, rng=rng)
+    variances = evaluate(rng.random((d, 2**13))).var(axis=1)
+    orders = {
+        name: variances @ np.reshape(getattr(result, name), (-1, d)) / variances.sum()
+        for name in ("first_order", "total_order")
+    }
+    return DataFrame(orders, index=list(problem.names))

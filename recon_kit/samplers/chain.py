@@ -1,0 +1,107 @@
+"""Markov chains on emcee: independence proposals from the fitted mixture, and differential evolution."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import emcee
+import numpy as np
+
+from ..problem import Array
+from .density import Density
+from .mixture import Mixture, log_sum_exp
+from .proposal import Particles, Proposal, adapt
+
+WALKERS = 512
+BURN_IN = 8
+MAX_ESS = 1_000_000
+
+
+class _Ensemble(emcee.EnsembleSampler):
+    def compute_log_prob(self, coords: Array) -> tuple[Array, None]:
+        """emcee's own unpacks the result walker by walker, which takes longer than our density."""
+        return self.log_prob_fn(coords), None
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Unit coordinates (steps, walkers, D), with their log densities and what is known of their quality."""
+
+    points: Array
+    log_p: Array
+    ess: Array  # for each parameter
+    log_evidence: float
+    log_evidence_error: float
+
+
+def effective_samples(chain: Array) -> Array:
+    """From the scatter of the walkers' means, for each parameter and for its squared deviation.
+
+    With hundreds of walkers this is precise on short chains, where an autocorrelation time comes out too
+    small, and it counts a stuck walker against the chain.
+    """
+    centred = chain - chain.mean(axis=(0, 1))
+    ratios = [
+        x.var(axis=(0, 1)) / (x.mean(axis=0).var(axis=0, ddof=1) + 1e-300) for x in (centred, np.abs(centred))
+    ]
+    return chain.shape[1] * np.minimum(np.minimum(*ratios), len(chain))
+
+
+def walk(
+    density: Density, particles: Particles, ess: int, limit: int, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """Run from resampled particles until the chain holds `ess` effective samples or `limit` steps."""
+    proposal = particles.proposal
+
+    def independent(current: Array, _: Any) -> tuple[Array, Array]:
+        new = proposal.draw(len(current), rng)[0]
+        old_q, new_q = np.split(proposal.log_density(np.vstack([current, new])), 2)
+        return new, old_q - new_q
+
+    moves = [(emcee.moves.MHMove(independent), 0.9), (emcee.moves.DEMove(), 0.1)]  # DESnookerMove is biased
+    sampler = _Ensemble(WALKERS, particles.points.shape[1], density, moves=moves)
+    rows = rng.choice(len(particles.points), WALKERS, p=particles.weights)
+    seed = np.random.RandomState(rng.integers(2**32)).get_state()
+    state = emcee.State(particles.points[rows], particles.log_p[rows], random_state=seed)
+    burn_in = BURN_IN + int(2 / max(particles.efficiency, 0.02))
+    state = sampler.run_mcmc(state, burn_in, store=False, skip_initial_state_check=True)
+    steps = max(16, 2 * ess // WALKERS)
+    while True:
+        state = sampler.run_mcmc(state, steps, skip_initial_state_check=True)
+        have = effective_samples(sampler.get_chain()).min()
+        if have >= ess or sampler.iteration >= limit:
+            return sampler.get_chain(), sampler.get_log_prob()
+        steps = (
+            int(min(sampler.iteration * min(1.1 * ess / max(have, 1) - 1, 2), limit - sampler.iteration)) + 1
+        )
+
+
+def run_chain(density: Density, optima: Array, ess: int, least: int, rng: np.random.Generator) -> Chain:
+    """Sample `density`, whose modes are among `optima`."""
+    if not isinstance(ess, int | float | np.integer) or not 1 <= ess <= MAX_ESS:
+        raise ValueError(f"ess must be a number from 1 to {MAX_ESS:,}, not {ess!r}")
+    ess, n = max(int(ess), least), max(4000, 400 * optima.shape[1])
+    particles = adapt(density, Proposal.around(density, optima, rng, 192), rng, n, range(3, 12), 0.45)
+    if not particles.weights.any():
+        raise ValueError(
+            "the posterior is zero or undefined wherever it was tried: check the model and sigma"
+        )
+    for patience in (12, 30, 100):
+        points, log_p = walk(density, particles, ess, patience * max(ess, 4000) // WALKERS, rng)
+        if effective_samples(points).min() >= ess:
+            break
+        # A slow chain has found what the proposal lacks, so learn from it.
+        visited = points[len(points) // 2 :].reshape(-1, points.shape[2])
+        visited = visited[rng.choice(len(visited), 4 * n)]
+        old = particles.proposal
+        mixed = Proposal(
+            [*old.mixtures, Mixture(visited, np.ones(len(visited)), rng, 32)], np.append(old.shares, 3) / 4
+        )
+        particles = Particles.of(density, mixed, 4 * n, rng)
+    # Fresh draws: those that selected the proposal would flatter it.
+    fresh = Particles.of(
+        density, particles.proposal, int(min(2000 / max(particles.efficiency, 1e-3), 50_000)), rng
+    )
+    log_mass, mass_error = density.prior.log_mass
+    error = np.sqrt(max(1 / fresh.efficiency - 1, 0) / len(fresh.points) + mass_error**2)
+    log_evidence = log_sum_exp(fresh.log_weights) - np.log(len(fresh.points)) - log_mass
+    return Chain(points, log_p, effective_samples(points), float(log_evidence), float(error))

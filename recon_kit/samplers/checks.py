@@ -1,0 +1,132 @@
+"""The checks behind a verdict. A failure means that the samples may not be the posterior; a caution, that
+they are, but that the posterior deserves a second look."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..problem import Array, Problem
+from .chain import Chain
+from .misfit import Misfit
+
+MIN_ESS = 400
+
+
+@dataclass(frozen=True)
+class Check:
+    """One row of `Posterior.checks`."""
+
+    name: str
+    value: float
+    limit: float
+    verdict: str
+    remedy: str = ""
+
+    @classmethod
+    def of(
+        cls, name: str, value: Any, limit: float, bad: Any, remedy: str, severity: str = "caution"
+    ) -> "Check":
+        """Passes unless it is `bad`."""
+        return cls(name, float(value), float(limit), severity if bad else "pass", remedy if bad else "")
+
+
+def split_modes(points: Array) -> Array:
+    """Label each sample with its mode, the heaviest being 0. Modes are apart where a marginal has a valley."""
+    groups, found = [np.arange(len(points))], []
+    while groups:
+        rows = groups.pop()
+        cut = _valley(points[rows]) if len(rows) > 0.01 * len(points) + 200 else None
+        if cut is None:
+            found.append(rows)
+        else:
+            groups += [rows[cut], rows[~cut]]
+    labels = np.empty(len(points), dtype=int)
+    for label, rows in enumerate(sorted(found, key=len, reverse=True)):
+        labels[rows] = label
+    return labels
+
+
+def _valley(points: Array) -> Array | None:
+    """Which samples lie below the deepest valley, if its density is under a tenth of the peak on both sides."""
+    edges = np.quantile(points[:: len(points) // 20_000 + 1], np.linspace(0, 1, 201), axis=0)
+    widths = np.diff(edges, axis=0)
+    wide = (edges[2:] - edges[:-2]) / 2  # over two bins, since a chain repeats its samples
+    before, after = np.minimum.accumulate(wide)[:-3], np.minimum.accumulate(wide[::-1])[::-1][3:]
+    depth = widths[2:-2] / (np.maximum(before, after) + 1e-300)
+    row, axis = np.unravel_index(depth.argmax(), depth.shape)
+    return points[:, axis] < edges[row + 2 : row + 4, axis].mean() if depth.max() > 25 else None
+
+
+def _listed(names: Any, chosen: Array) -> str:
+    return ", ".join(name for name, keep in zip(names, chosen) if keep)
+
+
+def _bounds(problem: Problem, points: Array, informed: Array) -> Check:
+    """The density at a bound, times the standard deviation: 0.4 for a normal that is centred on it."""
+    reach = 0.25 * points.std(axis=0)
+    density = 4 * np.array([(points < reach).mean(axis=0), (points > 1 - reach).mean(axis=0)]) * informed
+    places = [
+        f"{name} sits on its {side} bound" for side in ("lower", "upper") for name in problem.parameters
+    ]
+    remedy = f"{_listed(places, density.ravel() > 0.1)}: widen the bound unless it is physical, and quote the interval, not the sd."
+    return Check.of("mass on a bound", density.max(), 0.1, density.max() > 0.1, remedy)
+
+
+def _ridge(names: list[str], points: Array) -> Check:
+    # The multiple correlation also finds a ridge of three or more parameters.
+    multiple = np.sqrt(np.clip(1 - 1 / np.diag(np.linalg.inv(correlation_matrix(points))), 0, 1))
+    remedy = f"{_listed(names, multiple > 0.99)} trade off along a ridge: quote them with their correlations, fix one, or derive the combination that the data determine."
+    return Check.of("ridge", multiple.max(), 0.99, multiple.max() > 0.99, remedy)
+
+
+def correlation_matrix(points: Array) -> Array:
+    """Kept invertible."""
+    return np.nan_to_num(np.atleast_2d(np.corrcoef(points.T))) + 1e-12 * np.eye(points.shape[1])
+
+
+def chain_checks(problem: Problem, chain: Chain, modes: Array, misfit: Misfit, ess: float) -> list[Check]:
+    """The checks that need only the samples and the best fit."""
+    points, names = chain.points.reshape(-1, chain.points.shape[2]), list(problem.parameters)
+    main, needed = points[modes == 0], max(ess, MIN_ESS)
+    kept = main.std(axis=0) / (problem.prior.draw(4000, np.random.default_rng(0)).std(axis=0) + 1e-300)
+    return [
+        Check.of(
+            "independent samples",
+            chain.ess.min(),
+            needed,
+            chain.ess.min() < needed,
+            "The chain mixes too slowly: remove a redundant parameter, narrow the bounds or declare log=True.",
+            "fail",
+        ),
+        _bounds(problem, points, kept < 0.9),
+        Check.of(
+            "set by the prior",
+            kept.max(),
+            0.8,
+            kept.max() > 0.8,
+            f"The data say little about {_listed(names, kept > 0.8)}: the result mostly repeats the prior, so justify that.",
+        ),
+        _ridge(names, main),
+        Check.of(
+            "several modes",
+            modes.max() + 1,
+            1,
+            modes.max() > 0,
+            f"The posterior has {modes.max() + 1} separate modes: quote each with its weight, or exclude some by a constraint.",
+        ),
+        Check.of(
+            "misfit",
+            misfit.chi2,
+            misfit.chi2_limit,
+            misfit.chi2 > misfit.chi2_limit,
+            f"Chi-squared is {misfit.chi2:.3g} per degree of freedom, so the uncertainties are too small: improve the model, or give the errors an unknown scale.",
+        ),
+        Check.of(
+            "correlated residuals",
+            misfit.correlation,
+            misfit.correlation_limit,
+            misfit.correlation > misfit.correlation_limit,
+            "Neighbouring residuals agree more than chance allows: improve the model, or use Gaussian(..., correlation=Parameter(...)).",
+        ),
+    ]

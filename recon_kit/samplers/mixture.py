@@ -1,0 +1,135 @@
+"""A density fitted to weighted points: a Student-t mixture in coordinates that straighten curved ridges."""
+
+from itertools import combinations_with_replacement
+
+import numpy as np
+from scipy.special import gammaln
+
+from .._opt import opt
+from ..problem import Array
+
+
+def effective_size(weights: Array) -> float:
+    """Kish's effective number of weighted points."""
+    return float(weights.sum() ** 2 / (weights**2).sum()) if weights.any() else 0.0
+
+
+def log_sum_exp(terms: Array) -> Array:
+    """Over the first axis; several times faster than SciPy's at our sizes."""
+    top = np.maximum(terms.max(axis=0), -1e300)
+    with np.errstate(divide="ignore"):
+        return top + np.log(np.exp(terms - top).sum(axis=0))
+
+
+class Straightener:
+    """Principal axes, longest first, each minus a polynomial in those before it. The Jacobian is constant.
+
+    Arrays are (D, n) inside, which keeps NumPy's inner loops long.
+    """
+
+    def __init__(self, points: Array, weights: Array) -> None:
+        self._mean, size, root = weights @ points, points.shape[1], np.sqrt(weights)
+        _, lengths, axes = np.linalg.svd((points - self._mean) * root[:, None], full_matrices=False)
+        lengths = np.maximum(lengths, 1e-13)
+        self._to_axes, self._from_axes = axes / lengths[:, None], axes * lengths[:, None]
+        self.log_jacobian = -np.log(lengths).sum()
+        x = self._to_axes @ (points - self._mean).T
+        self._limit = 1.5 * np.abs(x[:, weights > 0]).max(axis=1, keepdims=True)
+        self._lead = int(min(size - 1, 6, np.sqrt(effective_size(weights) / opt("lead", 8))))
+        terms: list[tuple[int, ...]] = [*combinations_with_replacement(range(self._lead), 2)]
+        terms += [(i,) * power for i in range(self._lead) for power in (1, 3)]
+        terms += [term for term in [(0, 0, 0, 0), (0, 0, 1), (0, 1, 1)] if max(term) < self._lead]
+        self._terms = sorted(terms, key=max)
+        self._counts = [1 + sum(max(term) < axis for term in terms) for axis in range(size)]
+        features = self._features(x, self._terms, True) * root
+        gram, moments = features @ features.T + 1e-9 * np.eye(len(features)), features @ (x * root).T
+        self._bend = np.zeros((size, len(features)))
+        for axis, count in enumerate(self._counts):
+            self._bend[axis, :count] = np.linalg.solve(gram[:count, :count], moments[:count, axis])
+
+    def _features(self, x: Array, terms: list[tuple[int, ...]], constant: bool) -> Array:
+        x = np.clip(x[: self._lead], -self._limit[: self._lead], self._limit[: self._lead])
+        features = np.ones((len(terms) + constant, x.shape[1]))
+        for row, term in zip(features[int(constant) :], terms):
+            for axis in term:
+                row *= x[axis]
+        return features
+
+    def straighten(self, points: Array) -> Array:
+        """(n, D) to (D, n)."""
+        x = self._to_axes @ (points - self._mean).T
+        return x - self._bend @ self._features(x, self._terms, True)
+
+    def restore(self, straight: Array) -> Array:
+        """The inverse of `straighten`."""
+        x = straight + self._bend[:, :1]
+        for first, last in zip(self._counts[: self._lead], self._counts[1:]):
+            x += self._bend[:, first:last] @ self._features(x, self._terms[first - 1 : last - 1], False)
+        return x.T @ self._from_axes + self._mean
+
+
+class Mixture:
+    """Fitted by expectation-maximisation; the last component is a wide one that guards the tails."""
+
+    def __init__(self, points: Array, weights: Array, rng: np.random.Generator, most: int) -> None:
+        points, weights = points[weights > 0], weights[weights > 0] / weights.sum()
+        self._map, size, count = Straightener(points, weights), points.shape[1], effective_size(weights)
+        x = self._map.straighten(points)
+        self._estimate(x, weights[None], count)
+        whole = self._means, self._roots
+        white = self._whiten(x)[0]
+        seeds = white[
+            :,
+            rng.choice(len(weights), int(np.clip(count / (20 + size**2 / 2 + 4 * size), 1, most)), p=weights),
+        ]
+        scores = seeds.T @ white - (seeds**2).sum(axis=0)[:, None] / 2
+        for _ in range(opt("em", 8) if len(scores) > 1 else 0):
+            self._estimate(x, np.exp(scores - log_sum_exp(scores)) * weights, count)
+            scores = self._log_norms[:, None] - (self._whiten(x) ** 2).sum(axis=1) / 2
+        self._dof = np.append(np.full(len(self._shares), 5.0 + size), 4)
+        self._set(
+            np.append(0.95 * self._shares, 0.05),
+            np.vstack([self._means, whole[0]]),
+            np.vstack([self._roots, 1.3 * whole[1]]),
+        )
+        self._log_norms += (
+            gammaln((self._dof + size) / 2) - gammaln(self._dof / 2) - size / 2 * np.log(np.pi * self._dof)
+        )
+
+    def _estimate(self, x: Array, membership: Array, count: float) -> None:
+        membership = membership[
+            (membership.sum(axis=1) * count > 3) | (membership.sum(axis=1) == membership.sum(axis=1).max())
+        ]
+        shares = membership.sum(axis=1)
+        means = membership @ x.T / shares[:, None]
+        offsets = x - means[:, :, None]
+        covariances = (offsets * membership[:, None]) @ offsets.transpose(0, 2, 1) / shares[:, None, None]
+        # Components of few points borrow the others' shape, so that none collapses.
+        pooled = np.tensordot(shares, covariances, 1) / shares.sum()
+        borrowed = (len(x) / (len(x) + shares * count))[:, None, None]
+        covariances = (1 - borrowed) * covariances + borrowed * pooled + 1e-13 * np.eye(len(x))
+        self._set(shares / shares.sum(), means, np.linalg.cholesky(covariances))
+
+    def _set(self, shares: Array, means: Array, roots: Array) -> None:
+        self._shares, self._means, self._roots, self._inverses = shares, means, roots, np.linalg.inv(roots)
+        self._log_norms = np.log(shares) - np.log(np.einsum("kii->ki", roots)).sum(axis=1)
+
+    def _whiten(self, x: Array) -> Array:
+        return self._inverses @ x - self._inverses @ self._means[:, :, None]
+
+    def log_density(self, points: Array) -> Array:
+        """(n,)."""
+        white, dof = self._whiten(self._map.straighten(points)), self._dof[:, None]
+        terms = (dof + points.shape[1]) / 2 * np.log1p(np.einsum("kin,kin->kn", white, white) / dof)
+        return log_sum_exp(self._log_norms[:, None] - terms) + self._map.log_jacobian
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """(n, D), ordered by component."""
+        parts = [
+            mean[:, None]
+            + root @ rng.standard_normal((len(mean), size)) * np.sqrt(dof / rng.chisquare(dof, size))
+            for mean, root, dof, size in zip(
+                self._means, self._roots, self._dof, rng.multinomial(n, self._shares)
+            )
+        ]
+        return self._map.restore(np.hstack(parts))

@@ -1,0 +1,154 @@
+"""A proposal that covers the whole posterior: started from outside, then adapted by importance sampling.
+
+Particles grown outward from a mode creep along a thin ridge and look converged long before they are. We
+start instead from fits to perturbed data, which land on the ridge, out to beyond its ends.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from .._opt import opt
+from ..problem import Array
+from .density import Density
+from .descent import descend
+from .mixture import Mixture, effective_size, log_sum_exp
+
+MAX_MODES = 24
+
+
+def cost_range(size: int) -> float:
+    """How far -log p rises above its minimum over all but a negligible part of a posterior."""
+    return size / 2 + 3 * np.sqrt(size) + 6
+
+
+def scatter(density: Density, mode: Array, rng: np.random.Generator, count: int) -> Array:
+    """Points around a mode that spread wider than the posterior."""
+    d, size, copies = density.d, len(mode), 8
+    starts, boldness = np.tile(mode, (count, 1)), rng.uniform(0.7, opt("bold", 2.0), (count, 1))
+    shift = boldness * rng.standard_normal((count, density.terms(mode[None])[0].shape[1]))
+    push = (
+        boldness * rng.standard_normal(starts.shape) * np.sqrt(density.prior_derivatives(mode[None])[1] + 4)
+    )
+    moving = np.arange(size) < d  # perturbed data would inflate the error parameters
+    low, high = np.where(moving, 0, mode), np.where(moving, 1, mode)
+    fits = descend(
+        density, starts, low, high, shift=shift, push=push, steps=opt("rtosteps", 12), tolerance=0.05
+    )[0]
+    with np.errstate(all="ignore"):
+        gradient, hessian = density.linearize(fits, density.terms(fits)[0])[1:]
+    # Against a bound the width is set by the slope. Elsewhere the box itself limits it.
+    hessian += (np.where((fits <= 0) | (fits >= 1), gradient**2 / 4, 0) + 12)[:, :, None] * np.eye(size)
+    values, vectors = np.linalg.eigh(np.nan_to_num(hessian, posinf=1e30, neginf=-1e30))
+    normal = rng.standard_normal((count, size, copies)) / np.sqrt(np.maximum(values, 12))[:, :, None]
+    reach = np.where(moving, np.geomspace(0.1, 1, copies)[:, None], 1.3)
+    points = (fits[:, None] + (vectors @ normal).transpose(0, 2, 1) * reach).reshape(-1, size)
+    points = 1 - np.abs(1 - np.abs(points))
+    log_p = density(points)
+    floor = min(log_p.max() - 1.5 * cost_range(size), np.sort(log_p)[-len(points) // 4])
+    return points[(log_p >= floor) & np.isfinite(log_p)]
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """One mixture for each mode."""
+
+    mixtures: list[Mixture]
+    shares: Array
+
+    @classmethod
+    def around(cls, density: Density, optima: Array, rng: np.random.Generator, count: int = 96) -> "Proposal":
+        """Cover every one of the local `optima` that may hold mass; many may be one mode, or one ridge."""
+        log_p = density(optima)
+        left = optima[np.argsort(-log_p)][
+            : max(1, (log_p > log_p.max() - cost_range(optima.shape[1]) - 4).sum())
+        ]
+        mixtures: list[Mixture] = []
+        while len(left) and len(mixtures) < MAX_MODES:
+            points = scatter(density, left[0], rng, count)
+            if len(points) <= optima.shape[1] + 2:  # a corner that the constraints leave almost nothing of
+                points = left[0] + 1e-3 * rng.standard_normal((count, optima.shape[1]))
+            mixtures.append(Mixture(points, np.ones(len(points)), rng, 4))
+            edge = np.quantile(mixtures[-1].log_density(points), 0.02)
+            left = left[1:][mixtures[-1].log_density(left[1:]) < edge]
+        return cls(mixtures, np.full(len(mixtures), 1 / len(mixtures)))
+
+    def log_density(self, points: Array) -> Array:
+        """(n,)."""
+        return log_sum_exp(
+            np.array([m.log_density(points) for m in self.mixtures]) + np.log(self.shares)[:, None]
+        )
+
+    def draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
+        """n independent points, and the mixture that each came from."""
+        counts, order = rng.multinomial(n, self.shares), rng.permutation(n)
+        points = np.vstack([mixture.draw(count, rng) for mixture, count in zip(self.mixtures, counts)])
+        return points[order], np.repeat(np.arange(len(counts)), counts)[order]
+
+
+@dataclass(frozen=True)
+class Particles:
+    """An importance sample of a density, and the proposal that it came from."""
+
+    proposal: Proposal
+    points: Array
+    origin: Array
+    log_p: Array
+    log_weights: Array
+
+    @classmethod
+    def of(
+        cls, target: Callable[[Array], Array], proposal: Proposal, n: int, rng: np.random.Generator
+    ) -> "Particles":
+        """Draw n from `proposal` and weigh them by the log density `target`."""
+        points, origin = proposal.draw(n, rng)
+        log_p = target(points)
+        return cls(proposal, points, origin, log_p, log_p - proposal.log_density(points))
+
+    @property
+    def weights(self) -> Array:
+        """Normalised."""
+        return np.exp(self.log_weights - max(log_sum_exp(self.log_weights), -1e300))
+
+    @property
+    def efficiency(self) -> float:
+        """The effective share of the points."""
+        return effective_size(self.weights) / len(self.points)
+
+    def refit(self, rng: np.random.Generator, components: int) -> Proposal:
+        """A better proposal. Uneven weights are flattened, so that it moves no further than they can tell."""
+        mixtures, masses, size = [], [], self.points.shape[1]
+        for index, mixture in enumerate(self.proposal.mixtures):
+            own = (self.origin == index) & np.isfinite(self.log_weights)
+            mass, trusted = self.weights[own].sum(), False
+            if own.sum() > 4 * size:
+                relative = self.log_weights[own] - self.log_weights[own].max()
+                for power in 0.7 ** np.arange(60):
+                    weights = np.exp(power * relative)
+                    if effective_size(weights) >= min(max(0.12 * own.sum(), 12 * size), own.sum() / 2):
+                        break
+                mixture, trusted = Mixture(self.points[own], weights, rng, components), power > 0.4
+            if mass > 1e-5 or not trusted:
+                mixtures.append(mixture)
+                masses.append(mass + 0.2 / len(self.proposal.mixtures))
+        return Proposal(mixtures, np.array(masses) / sum(masses))
+
+
+def adapt(
+    target: Callable[[Array], Array],
+    proposal: Proposal,
+    rng: np.random.Generator,
+    n: int,
+    rounds: range,
+    enough: float,
+) -> Particles:
+    """Refit `proposal` to `target` for a number of `rounds`, until the efficiency is `enough`."""
+    best = particles = Particles.of(target, proposal, n * min(len(proposal.mixtures), 4), rng)
+    for done in range(rounds.stop):
+        if done >= rounds.start and particles.efficiency > enough:
+            break
+        proposal = particles.refit(rng, max(4, n // 400))
+        particles = Particles.of(target, proposal, n * min(len(proposal.mixtures), 4), rng)
+        best = particles if done < rounds.start or particles.efficiency > best.efficiency else best
+    return best

@@ -1,0 +1,123 @@
+"""Kriging with a linear trend: one factorisation of the kernel matrix, used for many outputs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from george import BasicSolver
+from scipy import sparse
+from scipy.linalg import LinAlgError, lapack
+
+from .._opt import opt
+from ..problem import Array
+
+JITTER = opt("jit", 1e-12)  # of a value's prior variance
+ROUNDING = 4e-15  # of the kernel's entries, which is all the jitter that a difference needs
+STEP = 5e-3  # of the frame's scale: balances truncation and rounding in a difference
+
+
+@dataclass(frozen=True)
+class Design:
+    """Where the function was observed: first the values, then the derivatives.
+
+    george has no mixed second derivatives. A derivative is therefore observed as the central difference of
+    two nodes, which makes it a linear map of values and leaves the rest of the algebra as it is.
+    """
+
+    nodes: Array  # (nodes, d)
+    values: int
+    combine: Any  # sparse (observations, nodes), or None without derivatives
+
+    @classmethod
+    def of(cls, points: Array, rows: Array, axes: Array, steps: Array) -> "Design":
+        """Values at all `points`, and differences at points[rows] along `axes`."""
+        if not len(rows):
+            return cls(points, len(points), None)
+        shift, half = np.diag(steps)[axes], sparse.eye_array(len(rows)) / 2
+        combine = sparse.block_diag([sparse.eye_array(len(points)), sparse.hstack([half, -half])], "csr")
+        return cls(np.vstack([points, points[rows] + shift, points[rows] - shift]), len(points), combine)
+
+    def observe(self, at_nodes: Array) -> Array:
+        """(nodes, ...) to (observations, ...)."""
+        return at_nodes if self.combine is None else self.combine @ at_nodes
+
+    def spread(self, at_observations: Array) -> Array:
+        """The transpose of `observe`."""
+        return at_observations if self.combine is None else self.combine.T @ at_observations
+
+
+def trend(z: Array) -> Array:
+    """The trend's basis functions, (n, d + 1)."""
+    return np.column_stack([np.ones(len(z)), z])
+
+
+def solve_lower(factor: Array, right: Array) -> Array:
+    """A triangular solve without SciPy's checks, which take longer than the solve at our sizes."""
+    return lapack.dtrtrs(factor, right, lower=1)[0]
+
+
+class Kriging:
+    """A factorised kernel matrix. `nugget` is the variance of each value's own error, in the kernel's units."""
+
+    def __init__(self, design: Design, matrix: Array, z: Array, nugget: Any) -> None:
+        self._matrix, self.basis = design.observe(design.observe(matrix).T), design.observe(trend(z))
+        size, values = len(self._matrix), design.values
+        floor = np.diag(matrix)[:size] * np.where(np.arange(size) < values, JITTER, ROUNDING)
+        self.nugget = np.zeros(size)
+        self.nugget[:values] = nugget
+        self.nugget[values:] = np.min(nugget) * STEP**2
+        self.solver = BasicSolver(self)
+        for boost in 10.0 ** np.arange(12):
+            try:
+                self.solver.compute(None, np.sqrt(self.nugget + boost * floor))
+                break
+            except LinAlgError:  # rounding made it indefinite
+                continue
+        self.factor = self.solver.apply_sqrt(np.eye(size)).T
+        # The small ridge leaves a slope that no run has probed very uncertain, rather than undefined.
+        stacked = np.vstack([solve_lower(self.factor, self.basis), 1e-7 * np.eye(self.basis.shape[1])])
+        q, self.r = np.linalg.qr(stacked)
+        self.q, self.dof = q[:size], size - self.basis.shape[1]
+
+    def get_value(self, _: None) -> Array:
+        """The matrix, under the name by which george's solver asks a kernel for it."""
+        return self._matrix.copy()
+
+    def contrasts(self, outputs: Array) -> Array:
+        """What the trend leaves of the outputs, whitened."""
+        whitened = solve_lower(self.factor, outputs)
+        return whitened - self.q @ (self.q.T @ whitened)
+
+    def coefficients(self, outputs: Array) -> tuple[Array, Array]:
+        """Weights of the kernel's columns and of the trend's."""
+        slopes = lapack.dtrtrs(self.r, self.q.T @ solve_lower(self.factor, outputs))[0]
+        return self.solver.apply_inverse(outputs - self.basis @ slopes), slopes
+
+    def precision(self) -> Array:
+        """The inverse of the matrix, with the trend projected out."""
+        root = lapack.dtrtri(self.factor, lower=1)[0]
+        root -= self.q @ (self.q.T @ root)
+        return root.T @ root
+
+    def explain(self, cross: Array, basis: Array) -> tuple[Array, Array]:
+        """(a, b) such that the posterior covariance is the prior's - a'a + b'b.
+
+        `cross` is (observations, n) and `basis` (n, d + 1).
+        """
+        known = solve_lower(self.factor, cross)
+        return known, solve_lower(self.r.T, basis.T) - self.q.T @ known
+
+    def loss(self, outputs: Array, weights: Array) -> tuple[float, Array, Array]:
+        """The restricted -log likelihood of `outputs`, each with its own best amplitude and its weight.
+
+        Also returns its gradients in the matrix and in the trend's basis.
+        """
+        energy, total = (self.contrasts(outputs) ** 2).sum(axis=0) + 1e-300, weights.sum()
+        gram = self.basis.T @ self.basis + 1e-12 * np.eye(len(self.r))
+        log_det = self.solver.log_determinant + 2 * np.log(np.abs(np.diag(self.r))).sum()
+        loss = (total * (log_det - np.linalg.slogdet(gram)[1]) + self.dof * weights @ np.log(energy)) / 2
+        alpha, slopes = self.coefficients(outputs)
+        scaled = alpha * (self.dof * weights / energy)
+        estimator = lapack.dtrtrs(self.factor, lapack.dtrtrs(self.r, self.q.T)[0].T, lower=1, trans=1)[0]
+        by_basis = total * (estimator - np.linalg.solve(gram, self.basis.T).T) - scaled @ slopes.T
+        return float(loss), (total * self.precision() - scaled @ alpha.T) / 2, by_basis
