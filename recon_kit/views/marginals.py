@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from scipy import ndimage
 from ..problem import Array
 from ..problem.display import rounded
 from ..samplers.posterior import Posterior
-from .canvas import caption, literal
+from .canvas import COLOURS, caption, literal
 
 MASSES = (0.95, 0.68)
 
@@ -27,7 +28,7 @@ class Scale:
 
     @classmethod
     def of(cls, name: str, posts: Sequence[Posterior], truth: float | None = None) -> "Scale":
-        """Wide enough for each posterior and the truth; logarithmic if declared so and wider than a decade."""
+        """Wide enough for each posterior and the truth; logarithmic if so declared and over a decade."""
         posts = [post for post in posts if name in post.chains]
         ends = [*np.ravel([np.quantile(post[name], [0.001, 0.999]) for post in posts])]
         ends += [truth] * (truth is not None)
@@ -72,6 +73,18 @@ def estimate(low: float, median: float, high: float) -> tuple[str, str]:
         return f"{median:.10g}", ""
     step = min(high - median, median - low) or high - low
     return rounded(median, step), f"+{rounded(high - median, step)} / −{rounded(median - low, step)}"
+
+
+def draw_marginals(axes: Any, name: str, posts: Sequence[Posterior], scale: Scale) -> None:
+    """Histograms of equal area, whatever each posterior's number of samples."""
+    edges = scale.edges(36)
+    for post, colour in zip(posts, cycle(COLOURS)):
+        if name in post.chains:
+            heights = np.histogram(post[name], edges)[0] / len(post[name])
+            axes.stairs(heights, edges, color=colour, lw=1.3)
+            if post is posts[0]:
+                axes.stairs(heights, edges, color=colour, alpha=0.18, fill=True)
+    axes.set_yticks([])
 
 
 def contours(axes: Any, samples: Array, logs: Sequence[bool], colour: str, filled: bool) -> None:

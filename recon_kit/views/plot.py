@@ -13,7 +13,7 @@ from ..driver.study import Study
 from ..samplers.posterior import Posterior
 from .canvas import BLUE, COLOURS, VERMILION, Figure, caption, literal
 from .curves import Curves
-from .marginals import Scale, contours, estimate, varies
+from .marginals import Scale, contours, draw_marginals, estimate, varies
 
 __all__ = ["chains", "convergence", "corner", "fit"]
 NOT_CONVERGED = "NOT CONVERGED: do not quote these numbers"
@@ -50,7 +50,7 @@ def fit(post: Posterior) -> Figure:
 
 
 def draw_search(axes: Any, study: Study) -> Any:
-    """Each call's distance from the best. Returns the table of the finished runs, whose last column is the cost."""
+    """Each call's distance from the best. Returns the finished runs, whose last column is the cost."""
     runs = study.runs
     status = runs.iloc[:, len(study.journal.names)]
     runs, failed = runs[status != "pending"], (status[status != "pending"] == "failed").to_numpy()
@@ -199,18 +199,6 @@ def _grid(posts: list[Posterior], names: list[str], scales: list[Scale], truth: 
     grid[0, 0].set_ylabel("density")
     grid[0, 0].yaxis.set_label_coords(-0.1 * count / side, 0.5)
     return figure, grid
-
-
-def draw_marginals(axes: Any, name: str, posts: Sequence[Posterior], scale: Scale) -> None:
-    """Histograms of equal area, whatever each posterior's number of samples."""
-    edges = scale.edges(36)
-    for post, colour in zip(posts, cycle(COLOURS)):
-        if name in post.chains:
-            heights = np.histogram(post[name], edges)[0] / len(post[name])
-            axes.stairs(heights, edges, color=colour, lw=1.3)
-            if post is posts[0]:
-                axes.stairs(heights, edges, color=colour, alpha=0.18, fill=True)
-    axes.set_yticks([])
 
 
 def _legend(figure: Figure, posts: list[Posterior], labels: Any, truth: bool, count: int) -> None:

@@ -1,0 +1,120 @@
+"""A posterior as one HTML file that needs nothing else."""
+
+import platform
+from base64 import b64encode
+from html import escape
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from ..problem.display import Table, as_html, describe, rounded
+from ..samplers.posterior import Posterior
+from . import plot
+from .canvas import Figure
+
+LIBRARIES = ("recon_kit", "numpy", "scipy", "george", "emcee", "matplotlib")
+STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; max-width: 64em; margin: 2em auto; padding: 0 1em; color: #222 }
+h2 { margin-top: 1.6em; border-bottom: 1px solid #ccc }
+section { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; margin: 0.6em 0 }
+th, td { padding: 0.2em 0.6em; text-align: right; vertical-align: top; white-space: nowrap }
+th { border-bottom: 1px solid #888 }
+tbody tr:nth-child(even) { background: #f4f4f4 }
+tr > :first-child, #checks tr > :last-child { text-align: left }
+#checks td:last-child { white-space: normal }
+#correlations table { font-size: 13px }
+img { max-width: 100%; display: block }
+"""
+
+
+def report(post: Posterior, path: str | PathLike, *, title: str = "Reconstruction report") -> Path:
+    """Write verdict, estimates, uncertainties, checks, plots, priors and versions. Returns the path."""
+    if not isinstance(post, Posterior):
+        raise TypeError(f"report needs a Posterior, such as study.posterior(), not {type(post).__name__}")
+    if (path := Path(path)).suffix.lower() not in (".html", ".htm"):  # a slip must not overwrite the journal
+        raise ValueError(f"the report's path must end in .html, unlike {path.name!r}")
+    sections = {
+        "Verdict": post.card().html(),
+        "Estimates": _estimates(post),
+        "Uncertainty budget": _budget(post),
+        "Correlations": as_html(_correlations(post)),
+        "Checks": as_html(_checks(post)),
+        "Fit": _image(plot.fit(post), "The data, the best fit and the residuals"),
+        "Posterior": _image(plot.corner(post), "Marginal and pairwise distributions"),
+        "Chains": _image(plot.chains(post), "The walkers' paths"),
+        "Priors": describe(post.problem).html(),
+        "Provenance": as_html(_provenance(post)),
+    }
+    body = "\n".join(
+        f'<section id="{name.split()[-1].lower()}"><h2>{name}</h2>{content}</section>'
+        for name, content in sections.items()
+    )
+    head = f'<meta charset="utf-8"><title>{escape(title)}</title><style>{STYLE}</style>'
+    body = f"<h1>{escape(title)}</h1>\n{body}"
+    page = f'<!DOCTYPE html>\n<html lang="en"><head>{head}</head><body>{body}</body></html>'
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(page, encoding="utf-8")
+    return path
+
+
+def _image(figure: Figure, description: str) -> str:
+    return f'<img alt="{description}" src="data:image/png;base64,{b64encode(figure.png()).decode()}">'
+
+
+def _estimates(post: Posterior) -> str:
+    rows = [["", "label", "mean", "standard uncertainty", "95 % coverage interval", "MAP", "unit"]]
+    for name, row in post.summary().iterrows():
+        mean, sd, low, high, best = (
+            rounded(row[key], row["sd"]) for key in ("mean", "sd", "2.5%", "97.5%", "map")
+        )
+        label = getattr(post.problem.parameters.get(name), "label", "")
+        rows.append([name, label, mean, sd, f"{low} to {high}", best, row["unit"]])
+    note = "The standard uncertainty is the posterior's standard deviation. Intervals have equal tails."
+    note += " These figures pool all modes; the verdict lists them apart." * (len(post.modes) > 1)
+    return as_html(note) + as_html(rows)
+
+
+def _budget(post: Posterior) -> str:
+    rows = [["", "posterior sd", "surrogate", "sampler", "combined", "unit"]]
+    for name, row in post.summary().iterrows():
+        sd, shares = row["sd"], (row["surrogate_share"], row["sampler_share"])
+        parts = [f"{rounded(share * sd, share * sd)} ({share:.1%})" for share in shares]
+        rows.append(
+            [name, rounded(sd, sd), *parts, rounded(sd * np.linalg.norm([1, *shares]), sd), row["unit"]]
+        )
+    note = (
+        "The posterior sd comes from the data's errors and the priors. The next two columns say how far the "
+        "surrogate's error and the finite number of samples may have moved an estimate, also as a share of "
+        "that sd. The three are combined in quadrature. An error of the model itself is in none of them."
+    )
+    noise = (
+        "Simulator noise: not estimated, as the model was sampled directly."
+        if post.simulator_noise is None
+        else f"Simulator noise: about {post.simulator_noise:.2g} sigma, counted in the surrogate's share."
+    )
+    return as_html(note) + as_html(rows) + as_html(noise)
+
+
+def _correlations(post: Posterior) -> Table:
+    rows = [
+        [name, *(f"{round(value, 3) + 0.0:.3f}" if np.isfinite(value) else "–" for value in row)]
+        for name, row in post.correlations().iterrows()
+    ]
+    return [["", *post], *rows]
+
+
+def _checks(post: Posterior) -> Table:
+    rows = [["check", "value", "limit", "verdict", "remedy"]]
+    for name, check in post.checks.iterrows():
+        numbers = [f"{check[key]:.4g}" if np.isfinite(check[key]) else "–" for key in ("value", "limit")]
+        rows.append([name, *numbers, check["verdict"], check["remedy"] * (check["verdict"] != "pass")])
+    return rows
+
+
+def _provenance(post: Posterior) -> Table:
+    facts = {"seed": post.seed, "model calls": post.calls, "samples": len(post.samples)}
+    versions = {"Python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    return [["", "value"], *([name, str(value)] for name, value in (facts | versions).items())]

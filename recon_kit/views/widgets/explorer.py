@@ -1,0 +1,167 @@
+"""Sliders for the parameters, against the data."""
+
+import threading
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import Any
+
+import ipywidgets as w
+import numpy as np
+
+from ...driver.journal import Output
+from ...driver.results import Surrogate, sample
+from ...driver.study import Study
+from ...problem import Array, Parameter, Problem
+from ...problem.display import Card
+from ...samplers.posterior import Posterior
+from ..canvas import BLUE, ORANGE, Figure, caption
+from ..curves import Curves
+from .panel import Panel, against_data, best_run, labelled, row
+
+BUDGET = 300  # calls of a model that its posterior may cost
+
+
+class Explorer(Panel):
+    """Set `sliders[name].value`, call `set`, `to_map` or `draw`; read `values`, `output`, `log_posterior`."""
+
+    def __init__(self, problem: Problem, source: Any, start: Mapping[str, float]) -> None:
+        super().__init__(
+            Figure(figsize=(7.6 if np.iscomplexobj(problem.data) else 6, 4.2), layout="constrained")
+        )
+        self.problem, self._source, self._emulated = problem, source, isinstance(source, Surrogate)
+        self._lock, self._moving, self._rng = threading.RLock(), False, np.random.default_rng(0)
+        self._computed: tuple[Any, Array, Array] | None = None
+        self._curves = Curves(
+            self.figure, problem, "model", "noise, ±2σ", "surrogate's doubt, ±2 sd" * self._emulated
+        )
+        self.sliders = {name: _slider(parameter) for name, parameter in problem.parameters.items()}
+        for slider in self.sliders.values():
+            slider.observe(lambda change: self._update(), "value")
+        self.buttons = {
+            "map": self._button("MAP", self.to_map),
+            "draw": self._button("Posterior draw", self.draw),
+        }
+        sliders = [labelled(caption(problem, name), slider) for name, slider in self.sliders.items()]
+        self.children = [row(w.VBox([*sliders, row(*self.buttons.values())]), self.image), self._text]
+        self.set(**start)
+        self._raise_error()
+
+    @property
+    def values(self) -> dict[str, float]:
+        """Where the sliders stand."""
+        return {
+            name: float(np.clip(self.sliders[name].value, p.low, p.high))
+            for name, p in self.problem.parameters.items()
+        }
+
+    def set(self, /, **values: float) -> None:
+        """Move several sliders, and redraw once."""
+        if unknown := sorted(set(values) - set(self.sliders) - set(self.problem.fixed)):
+            raise ValueError(f"{unknown} are not among the parameters {list(self.sliders)}")
+        with self._lock:
+            self._moving = True
+            try:
+                for name in values.keys() & self.sliders.keys():
+                    self.sliders[name].value = values[name]
+            finally:
+                self._moving = False
+            self._update()
+
+    @cached_property
+    def posterior(self) -> Posterior:
+        """Sampled on first use. A model is first given to a study, which needs far fewer calls than MCMC."""
+        self._say(Card("Finding the posterior…"))
+        if self._emulated:
+            return sample(self.problem, self._source, ess=1000)
+        return Study(self.problem, None).run(self._source, BUDGET, progress=False).posterior(1000)
+
+    def to_map(self) -> None:
+        """Move the sliders to the maximum of the posterior."""
+        self._jump(lambda post: post.map)
+
+    def draw(self) -> None:
+        """Move the sliders to a random sample of the posterior."""
+        self._jump(lambda post: post.samples.sample(random_state=self._rng).iloc[0].to_dict())
+
+    def _jump(self, choose: Callable[[Posterior], Mapping[str, float]]) -> None:
+        with self._showing_errors():
+            self.set(**choose(self.posterior))
+        self._raise_error()
+
+    def _simulate(self, params: dict[str, float]) -> tuple[Array, Array]:
+        """The output and its uncertainty, kept because an error parameter's slider changes neither."""
+        if self._computed is None or self._computed[0] != params:
+            if self._emulated:
+                output, std = self._source.predict(params, return_std=True)
+            else:
+                result = self._source({**params, **self.problem.fixed})
+                output = self.problem.read_output(result.values if isinstance(result, Output) else result)
+                std = np.zeros_like(output)
+            self._computed = params, np.asarray(output), np.asarray(std)
+        return self._computed[1:]
+
+    def _update(self) -> None:
+        with self._lock:
+            if not self._moving:
+                with self._showing_errors(), np.errstate(all="ignore"):
+                    self._show(self.values)
+
+    def _show(self, values: dict[str, float]) -> None:
+        problem, likelihood = self.problem, self.problem.likelihood
+        self.log_posterior = np.nan  # if the model fails
+        if not problem.prior.allows(problem.to_unit(values).clip(0, 1))[0]:
+            self.log_posterior = -np.inf
+            self._say(
+                Card(
+                    "A constraint forbids these values.", ["The picture shows the last allowed ones."], ORANGE
+                )
+            )
+            return self._draw()
+        self.output, std = self._simulate({name: values[name] for name in problem.names})
+        self.log_posterior = problem.log_posterior(values, self.output)
+        f, sigma, residuals = against_data(problem, values, self.output)
+        doubt = likelihood.flatten((std / self.output if problem.noise.log else std)[None])
+        noise, unsure = (tuple(likelihood.outputs(f + [[-2], [2]] * width)) for width in (sigma, doubt))
+        self._curves.show(self.output, residuals, noise, unsure if self._emulated else None)
+        self._draw()
+        self.figure.set_layout_engine("none")  # laying out costs as much as drawing
+        misfit = np.mean(((likelihood.target - f) / sigma)[0, likelihood.observed] ** 2)
+        worst = np.max((doubt / sigma)[0, likelihood.observed])
+        notes = [
+            f"The surrogate is {'unsure' if worst > 1 else 'sure'} here: it may err by {worst:.2g} σ."
+        ] * self._emulated
+        if "posterior" in vars(self) and not self.posterior.converged:
+            notes.append("The posterior behind the MAP and the draws has NOT CONVERGED.")
+        headline = f"Log posterior {self.log_posterior:,.2f}; mean squared residual {misfit:.3g} σ²"
+        self._say(Card(headline, notes, ORANGE if worst > 1 else BLUE))
+
+
+def _slider(p: Parameter) -> w.Widget:
+    kind, low, high = (
+        (w.FloatLogSlider, *np.log10([p.low, p.high])) if p.log else (w.FloatSlider, p.low, p.high)
+    )
+    digits = 4 + int(np.log10(max(abs(p.low), abs(p.high)) / (p.high - p.low)).clip(0))
+    median = float(p.from_unit(p.unit_quantile(np.array(0.5))))
+    style = {"readout_format": f".{digits}g", "layout": {"width": "260px"}}
+    return kind(median, min=low, max=high, step=(high - low) / 10_000, **style)
+
+
+def explore(problem: Problem, model_or_study: Any, *, start: Mapping[str, float] | None = None) -> Explorer:
+    """A slider for each model and error parameter, with the curve, residuals and log posterior, live.
+
+    On a study or a surrogate it makes no simulator call. The sliders begin at `start`; the others at the
+    study's best run, or else at their priors' medians.
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"explore needs a Problem first, not {type(problem).__name__}")
+    source, best = model_or_study, {}
+    if isinstance(source, Study):
+        study = source if source.problem is problem else source.reuse(problem)
+        source, best = study.surrogate, best_run(study)[0]
+    elif isinstance(source, Surrogate):
+        source.problem.check_same_model(problem)
+    elif not callable(source):
+        raise TypeError(f"explore needs a model function or a Study, not {type(source).__name__}")
+    elif problem.prior.constraints:  # the medians may be forbidden
+        best = problem.prior.params(problem.prior.draw(1, np.random.default_rng(0))[0])
+    return Explorer(problem, source, {**best, **(start or {})})

@@ -1,0 +1,105 @@
+"""What the panels share: a picture, a message, and errors that show."""
+
+import traceback
+from base64 import b64encode
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from html import escape
+from typing import Any
+
+import ipywidgets as w
+import numpy as np
+
+from ...driver.study import Study
+from ...problem import Array, Problem
+from ...problem.display import Card
+from ..canvas import VERMILION, Figure
+
+
+class Panel(w.VBox):
+    """`figure` is the plot, `image` its widget, `card` the text and `error` the last action's exception."""
+
+    def __init__(self, figure: Figure) -> None:
+        self.figure, self.card = figure, Card("")
+        self.error: BaseException | None = None
+        self.image = w.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
+        self._message, self._trouble = w.HTML(), w.HTML()
+        super().__init__()
+        self.add_class("rk-panel")
+        self._text = w.VBox([self._trouble, self._message]).add_class("jp-RenderedHTMLCommon")
+
+    def _say(self, card: Card) -> None:
+        self.card, self._message.value = card, f'<div style="line-height: 1.3">{card.html()}</div>'
+
+    def _draw(self) -> None:
+        self.image.value = self.figure.png()
+
+    @contextmanager
+    def _showing_errors(self) -> Iterator[None]:
+        """Jupyter hides the exceptions of callbacks and threads, so put them in the panel."""
+        self.error, self._trouble.value = None, ""
+        try:
+            yield
+        except Exception as error:
+            summary = Card("".join(traceback.format_exception_only(error)), colour=VERMILION).html()
+            details = escape("".join(traceback.format_exception(error)))
+            self.error = error
+            self._trouble.value = (
+                f'<div style="line-height: 1.3">{summary}<details><summary>Traceback</summary>'
+                f"<pre>{details}</pre></details></div>"
+            )
+
+    def _raise_error(self) -> None:
+        """A cell or a script that asked for the action must not go on as if it had worked."""
+        if self.error is not None:
+            raise self.error
+
+    def _button(self, text: str, action: Callable[[], Any]) -> w.Button:
+        def clicked(button: w.Button) -> None:
+            try:
+                action()
+            except Exception as error:
+                if error is not self.error:  # not yet shown
+                    raise
+
+        button = w.Button(description=text)
+        button.on_click(clicked)
+        return button
+
+    def __repr__(self) -> str:
+        return self.card.text() + (f"\nError: {self.error!r}" if self.error else "")
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        """With a still picture, for readers who have no kernel."""
+        still = {"text/plain": repr(self), "image/png": b64encode(self.image.value).decode()}
+        return super()._repr_mimebundle_(**options) | still
+
+
+def best_run(study: Study) -> tuple[dict[str, float], Array]:
+    """The best run's parameters, with the error parameters that suit it, and its output."""
+    with study._current() as archive:
+        values = study.problem.prior.physical(archive.full(archive.best)).tolist()
+        return dict(zip(study.problem.parameters, values)), np.asarray(archive.runs[archive.best].values)
+
+
+def against_data(problem: Problem, values: Mapping[str, float], output: Array) -> tuple[Array, Array, Array]:
+    """An output's channels (1, C) and their sigma, and its residuals, shaped like the data."""
+    likelihood = problem.likelihood
+    f, point = likelihood.channels(output[None]), problem.to_unit(values, list(problem.parameters))
+    sigma = likelihood.sigma(f, point[:, len(problem.names) :])
+    residuals = np.where(likelihood.observed, (likelihood.target - f) / sigma, np.nan)
+    return f, sigma, likelihood.unflatten(residuals)[0]
+
+
+def row(*children: w.Widget) -> w.HBox:
+    """Side by side, or below each other where the window is narrow."""
+    return w.HBox(children, layout={"flex_flow": "row wrap", "align_items": "flex-start"})
+
+
+def labelled(text: str, *controls: w.Widget) -> w.HBox:
+    """A control's own description would typeset a user's dollar signs."""
+    style = "overflow: hidden; text-overflow: ellipsis; white-space: nowrap; text-align: right"
+    html = f'<div class="mathjax_ignore" style="{style}" title="{escape(text)}">{escape(text)}</div>'
+    return w.HBox(
+        [w.HTML(html, layout={"width": "120px", "flex": "none"}), *controls], layout={"flex": "none"}
+    )
