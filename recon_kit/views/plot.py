@@ -1,6 +1,5 @@
 """Plots. Each returns a matplotlib figure: end a cell with it, or call its `savefig`."""
 
-import warnings
 from collections.abc import Mapping, Sequence
 from itertools import combinations, cycle
 from typing import Any
@@ -16,6 +15,7 @@ from .curves import Curves
 from .marginals import Scale, contours, draw_marginals, estimate, varies
 
 __all__ = ["chains", "convergence", "corner", "fit"]
+TRUTH: dict[str, Any] = {"color": "black", "lw": 0.8, "ls": "--"}
 NOT_CONVERGED = "NOT CONVERGED: do not quote these numbers"
 
 
@@ -171,9 +171,6 @@ def _truths(truths: Any, names: list[str], posts: list[Posterior]) -> list[float
 
 def _grid(posts: list[Posterior], names: list[str], scales: list[Scale], truth: Any) -> tuple[Figure, Any]:
     """The triangle of axes, with histograms and truths."""
-    with warnings.catch_warnings(action="ignore"):  # corner imports ArviZ, which announces its plans
-        from corner import overplot_lines
-
     count = len(names)
     side = float(np.clip(8.4 / count, 1.05, 3)) * count
     longest = max(len(scale.text(end)) for scale in scales for end in (scale.low, scale.high))
@@ -188,11 +185,13 @@ def _grid(posts: list[Posterior], names: list[str], scales: list[Scale], truth: 
         squeeze=False,
         gridspec_kw=box | {"top": 1 - top / height, "wspace": 0.07, "hspace": 0.07},
     )
-    overplot_lines(figure, truth, color="black", lw=0.8, ls="--")
     for axes in grid[np.triu_indices(count, 1)]:
         axes.remove()
     for i, (name, scale) in enumerate(zip(names, scales)):
         draw_marginals(grid[i, i], name, posts, scale)
+        if truth[i] is not None:
+            for line in [*(axes.axvline for axes in grid[i:, i]), *(axes.axhline for axes in grid[i, :i])]:
+                line(truth[i], **TRUTH)
         grid[-1, i].tick_params(axis="x", labelrotation=45)
         grid[-1, i].xaxis.set_label_coords(0.5, -(margin - 0.25) * count / side)
         grid[i, 0].yaxis.set_label_coords(-(margin - 0.25) * count / side, 0.5)
@@ -207,7 +206,7 @@ def _legend(figure: Figure, posts: list[Posterior], labels: Any, truth: bool, co
         (Line2D([], [], color=colour), literal(label) + " (not converged)" * (not post.converged))
         for post, label, colour in zip(posts, labels, cycle(COLOURS))
     ]
-    keys += [(Line2D([], [], color="black", lw=0.8, ls="--"), "truth")] * truth
+    keys += [(Line2D([], [], **TRUTH), "truth")] * truth
     title = "contours: 68 and 95 %" if count > 1 else None
     place = (1, 1 - 0.9 / figure.get_figheight())
     figure.legend(*zip(*keys), title=title, loc="upper right", bbox_to_anchor=place, frameon=False)
