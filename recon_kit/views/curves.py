@@ -111,7 +111,7 @@ class Curves:
                 axes.relim()
             for edges, hatched in ((band, False), (doubt, True)):
                 if edges is not None:
-                    self._fill(column[0], *(self._parts(edge)[part] for edge in edges), hatched=hatched)
+                    self._fill(column[0], self._parts(edges[0])[part], self._parts(edges[1])[part], hatched)
             for axes in column:
                 axes.autoscale_view()
 

@@ -1,5 +1,6 @@
 """Axes, titles and contours for samples: what the corner plot and `what_if` share."""
 
+import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import cycle
@@ -33,7 +34,7 @@ class Scale:
         ends = [*np.ravel([np.quantile(post[name], [0.001, 0.999]) for post in posts])]
         ends += [truth] * (truth is not None)
         low, high, declared = min(ends), max(ends), posts[0].problem.parameters.get(name)
-        label = literal(caption(posts[0].problem, name))
+        label = literal(textwrap.fill(caption(posts[0].problem, name), 16, break_long_words=False))
         if declared and declared.log and high > 10 * low > 0:
             return cls(low / (high / low) ** 0.06, high * (high / low) ** 0.06, True, label)
         margin = 0.06 * (high - low) if varies(np.array(ends)) else 0.1 * abs(high) or 1.0
@@ -102,7 +103,7 @@ def contours(axes: Any, samples: Array, logs: Sequence[bool], colour: str, fille
     bins, border = 48, 6
     step = np.maximum(high - low, 1e-3) / bins
     cells, size = (points - low) / step + border, bins + 2 * border
-    density = ndimage.gaussian_filter(np.histogram2d(*cells, size, [(-0.5, size - 0.5)] * 2)[0], 1.4)
+    density = ndimage.gaussian_filter(np.histogramdd(cells.T, size, [(-0.5, size - 0.5)] * 2)[0], 1.4)
     levels = np.quantile(ndimage.map_coordinates(density, cells, order=1), 1 - np.array(MASSES))
     levels = np.array([levels[0], max(levels[1], 1.000001 * levels[0]), 2 * density.max()])
     grid = directions @ ((np.indices((size, size)).reshape(2, -1) - border) * step + low) * spread + centre

@@ -127,7 +127,8 @@ def corner(
     derived quantities. Titles give the first posterior's median and 68 % interval.
     """
     if isinstance(post, Mapping):
-        post, labels = list(post.values()), labels or [*post, *["other"] * len(others)]
+        labels = labels or [*map(str, post), *["other"] * len(others)]
+        post = list(post.values())
     posts: list[Any] = [*(post if isinstance(post, list | tuple) else [post]), *others]
     for each in posts or [None]:
         _require(each, Posterior)
@@ -174,8 +175,11 @@ def _grid(posts: list[Posterior], names: list[str], scales: list[Scale], truth: 
     count = len(names)
     side = float(np.clip(8.4 / count, 1.05, 3)) * count
     longest = max(len(scale.text(end)) for scale in scales for end in (scale.low, scale.high))
-    margin, right, top = 0.45 + 0.065 * longest, 0.7 + 1.3 * (count == 1), 0.55
-    top += 0.4 * (not all(post.converged for post in posts))
+    label = 0.1 + 0.17 * max(len(scale.label.splitlines()) for scale in scales)  # inches, like what follows
+    margin = 0.15 + 0.065 * longest + label
+    titles = [0.075 * (len(s.label) + longest + 2) - side * (1 - i / count) for i, s in enumerate(scales)]
+    right = max(0.7 + 1.3 * (count == 1), *titles)
+    top = 0.55 + 0.4 * (not all(post.converged for post in posts))
     width, height = margin + side + right, margin + side + top
     figure = Figure(figsize=(width, height), dpi=min(100, 1600 / width))
     box = {"left": margin / width, "right": 1 - right / width, "bottom": margin / height}
@@ -193,8 +197,8 @@ def _grid(posts: list[Posterior], names: list[str], scales: list[Scale], truth: 
             for line in [*(axes.axvline for axes in grid[i:, i]), *(axes.axhline for axes in grid[i, :i])]:
                 line(truth[i], **TRUTH)
         grid[-1, i].tick_params(axis="x", labelrotation=45)
-        grid[-1, i].xaxis.set_label_coords(0.5, -(margin - 0.25) * count / side)
-        grid[i, 0].yaxis.set_label_coords(-(margin - 0.25) * count / side, 0.5)
+        grid[-1, i].xaxis.set_label_coords(0.5, -(margin - label) * count / side)
+        grid[i, 0].yaxis.set_label_coords(-(margin - label) * count / side, 0.5)
     grid[0, 0].set_ylabel("density")
     grid[0, 0].yaxis.set_label_coords(-0.1 * count / side, 0.5)
     return figure, grid
@@ -207,8 +211,8 @@ def _legend(figure: Figure, posts: list[Posterior], labels: Any, truth: bool, co
         for post, label, colour in zip(posts, labels, cycle(COLOURS))
     ]
     keys += [(Line2D([], [], **TRUTH), "truth")] * truth
-    title = "contours: 68 and 95 %" if count > 1 else None
+    notes = ["contours: 68 and 95 %"] * (count > 1) + ["titles pool all modes"] * (len(posts[0].modes) > 1)
     place = (1, 1 - 0.9 / figure.get_figheight())
-    figure.legend(*zip(*keys), title=title, loc="upper right", bbox_to_anchor=place, frameon=False)
+    figure.legend(*zip(*keys), title="\n".join(notes), loc="upper right", bbox_to_anchor=place, frameon=False)
     if failed := [str(label) for post, label in zip(posts, labels) if not post.converged]:
         figure.warn(f"NOT CONVERGED: {', '.join(failed)}" if posts[1:] else NOT_CONVERGED)

@@ -24,7 +24,7 @@ th, td { padding: 0.2em 0.6em; text-align: right; vertical-align: top; white-spa
 th { border-bottom: 1px solid #888 }
 tbody tr:nth-child(even) { background: #f4f4f4 }
 tr > :first-child, #checks tr > :last-child { text-align: left }
-#checks td:last-child { white-space: normal }
+td:first-child, th, #checks td:last-child { white-space: normal }
 #correlations table { font-size: 13px }
 img { max-width: 100%; display: block }
 """
@@ -94,6 +94,8 @@ def _budget(post: Posterior) -> str:
         "Simulator noise: not estimated, as the model was sampled directly."
         if post.simulator_noise is None
         else f"Simulator noise: about {post.simulator_noise:.2g} sigma, counted in the surrogate's share."
+        if post.simulator_noise
+        else "Simulator noise: none was detected."
     )
     return as_html(note) + as_html(rows) + as_html(noise)
 

@@ -25,9 +25,8 @@ class Explorer(Panel):
     """Set `sliders[name].value`, call `set`, `to_map` or `draw`; read `values`, `output`, `log_posterior`."""
 
     def __init__(self, problem: Problem, source: Any, start: Mapping[str, float]) -> None:
-        super().__init__(
-            Figure(figsize=(7.6 if np.iscomplexobj(problem.data) else 6, 4.2), layout="constrained")
-        )
+        super().__init__(Figure(figsize=(8.6 if np.iscomplexobj(problem.data) else 6.4, 4.2)))
+        self.figure.set_layout_engine("constrained", w_pad=0.3)  # room for longer tick labels
         self.problem, self._source, self._emulated = problem, source, isinstance(source, Surrogate)
         self._lock, self._moving, self._rng = threading.RLock(), False, np.random.default_rng(0)
         self._computed: tuple[Any, Array, Array] | None = None
@@ -132,7 +131,7 @@ class Explorer(Panel):
         ] * self._emulated
         if "posterior" in vars(self) and not self.posterior.converged:
             notes.append("The posterior behind the MAP and the draws has NOT CONVERGED.")
-        headline = f"Log posterior {self.log_posterior:,.2f}; mean squared residual {misfit:.3g} σ²"
+        headline = f"Log posterior {self.log_posterior:.6g}; mean squared residual {misfit:.3g} σ²"
         self._say(Card(headline, notes, ORANGE if worst > 1 else BLUE))
 
 

@@ -98,8 +98,8 @@ def row(*children: w.Widget) -> w.HBox:
 
 def labelled(text: str, *controls: w.Widget) -> w.HBox:
     """A control's own description would typeset a user's dollar signs."""
-    style = "overflow: hidden; text-overflow: ellipsis; white-space: nowrap; text-align: right"
+    style = "width: 130px; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; text-align: right"
     html = f'<div class="mathjax_ignore" style="{style}" title="{escape(text)}">{escape(text)}</div>'
     return w.HBox(
-        [w.HTML(html, layout={"width": "120px", "flex": "none"}), *controls], layout={"flex": "none"}
+        [w.HTML(html, layout={"width": "135px", "flex": "none"}), *controls], layout={"flex": "none"}
     )

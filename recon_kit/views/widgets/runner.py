@@ -38,13 +38,13 @@ class Monitor(Panel):
         self.posterior: Posterior | None = None
         # A rerun cell makes a new journal in memory, which only its names and shape tie to the old one.
         self._key = journal.path.resolve() if journal.path else (journal.names, journal.shape)
-        self._halt, self._thread, self._drawn_at = threading.Event(), threading.Thread(), 0.0
+        self._halt, self._idle, self._drawn_at = threading.Event(), threading.Event(), 0.0
         self._lock, self._errors = threading.RLock(), dict[int, float]()
         self.budget = w.IntText(budget, description="budget", layout={"width": "180px"})
         actions = {"start": self.start, "stop": self.stop, "resume": self.resume}
         self.buttons = {name: self._button(name.capitalize(), action) for name, action in actions.items()}
         self.children = [row(*self.buttons.values(), self.budget), self.image, self._text]
-        left, right = self.figure.subfigures(1, 2, width_ratios=[3, 2])
+        left, right = self.figure.subfigures(1, 2, squeeze=False, width_ratios=[3, 2])[0]
         self._curves = Curves(left, study.problem, "best run")
         self._search, self._rule = right.subplots(2, height_ratios=[3, 2])
         self._take_over()
@@ -65,13 +65,12 @@ class Monitor(Panel):
             self._halt.clear()
             self.posterior = None
             self._enter("running")
-            self._thread = threading.Thread(target=self._run, name="recon_kit monitor", daemon=True)
-            self._thread.start()
+            threading.Thread(target=self._run, name="recon_kit monitor", daemon=True).start()
 
     def resume(self) -> None:
         """Go on after a stop, a mended model or a larger budget."""
         if self.state == "stopping":
-            self._thread.join()
+            self._idle.wait()
         self.start()
 
     def stop(self) -> None:
@@ -85,13 +84,12 @@ class Monitor(Panel):
     def wait(self, timeout: float | None = None) -> bool:
         """Whether the run ended within `timeout` seconds. Raises its error; an interrupt stops it."""
         try:
-            if self._thread.is_alive():
-                self._thread.join(timeout)
+            ended = self._idle.wait(timeout)
         except KeyboardInterrupt:
             self.stop()
             raise
         self._raise_error()
-        return not self._thread.is_alive()
+        return ended
 
     def _run(self) -> None:
         study, state = self.study, "failed"
@@ -126,6 +124,7 @@ class Monitor(Panel):
             self.buttons["stop"].disabled = self.state != "running"
             self.buttons["resume"].disabled = busy or fresh
             self.budget.disabled = busy
+            (self._idle.clear if busy else self._idle.set)()
 
     def _describe(self, status: Status) -> Card:
         problem, parts = self.study.problem, list[Any]()

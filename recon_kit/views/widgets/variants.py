@@ -106,8 +106,9 @@ class WhatIf(Panel):
             if controls.kind.value != DECLARED
         }
         noise.parameters = {name: edits.get(name, p) for name, p in noise.parameters.items()}
-        parameters = {name: edits.get(name, p) for name, p in problem.arguments["parameters"].items()}
-        joint = _without(problem.arguments["joint_priors"], edits)
+        arguments: Mapping[str, Any] = problem.arguments
+        parameters = {name: edits.get(name, p) for name, p in arguments["parameters"].items()}
+        joint = _without(arguments["joint_priors"], edits)
         return problem.replace(parameters=parameters, data=data, noise=noise, joint_priors=joint)
 
     def _show(self) -> None:
@@ -134,7 +135,7 @@ class WhatIf(Panel):
 
     def _plot(self, posts: list[Any]) -> None:
         figure, names = self.figure, list(dict.fromkeys(name for post in posts for name in post))
-        columns = 4 + (len(names) > 11)
+        columns = 4 if len(names) < 12 else 6
         rows = len(names) // columns + 1
         figure.clear()
         figure.set_size_inches(9.5, 0.5 + 1.6 * rows)
@@ -144,6 +145,7 @@ class WhatIf(Panel):
             scale.apply(axes.xaxis)
             axes.tick_params(axis="x", labelrotation=25)
             axes.set_ylabel("density", fontsize=8)
+            axes.xaxis.label.set_fontsize(9)
         axes, data = figure.add_subplot(rows, columns, 1), self.original.problem.data.ravel()
         masked = np.flatnonzero(np.isnan(self.problem.data.ravel()) & ~np.isnan(data))
         axes.plot(data.real, ".", color="black", ms=2)
@@ -199,7 +201,7 @@ def _errors(problem: Problem, kind: str, factor: float) -> ErrorModel:
         return StudentT(scaled, declared)
     if kind == "correlated":
         x = np.unique(np.arange(problem.data.size) if problem.x is None else problem.x)
-        length = Parameter(np.median(np.diff(x)) / 10, np.ptp(x), log=True)
+        length = Parameter(np.median(np.diff(x)) / 10, float(np.ptp(x)), log=True)
         return (LogNormal if noise.log else Gaussian)(scaled, declared, correlation=length)
     noise.sigma = scaled
     if unknown:
