@@ -10,6 +10,7 @@ from scipy.spatial.distance import cdist
 from ..problem import Array, Problem
 from ..samplers.density import Density
 from ..samplers.descent import descend
+from ..samplers.misfit import Misfit
 from .journal import Run
 
 BROKEN_AT_START, BROKEN_LATER = 3, 15  # failures in a row that blame the model itself, not the points
@@ -50,6 +51,8 @@ class Archive:
     `cost` is each run's -log posterior with its best error parameters, `levels`. It is infinite for a run
     outside the prior, which may still train the surrogate.
     """
+
+    misfit: Misfit  # of the best run
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.d = problem, len(problem.names)
@@ -94,20 +97,19 @@ class Archive:
         )
         self.levels, self.cost = np.vstack([self.levels, levels]), np.append(self.cost, cost)
         self.failures = np.vstack([self._unusable, self.locate(_telling_failures(finished))[1]])
+        if len(self) and np.isfinite(self.cost).any():
+            self.misfit = Misfit.of(self.problem, self.channels[self.best], self.levels[self.best])
         self.finished = finished
 
     def _fit_levels(self, points: Array, channels: list[Array]) -> tuple[Array, Array]:
-        start = self.levels[self.best] if len(self) else np.full(self.levels.shape[1], 0.5)
-        full = np.hstack([points, np.tile(start, (len(points), 1))])
+        full = self.with_levels(points)
         cost, inside = np.full(len(points), np.inf), np.flatnonzero(self.problem.prior.allows(full))
         for first in range(0, len(inside), 100):
             rows = inside[first : first + 100]
             density = Density(
                 _Lookup(self.problem, points[rows], np.array([channels[i] for i in rows])), True
             )
-            free = np.arange(full.shape[1]) >= self.d
-            low, high = np.where(free, 0, full[rows]), np.where(free, 1, full[rows])
-            full[rows], cost[rows] = descend(density, full[rows], low, high, steps=60 * int(free.any()))
+            full[rows], cost[rows] = descend(density, full[rows], hold="model", steps=60)
         return full[:, self.d :], cost
 
     @property
@@ -131,16 +133,10 @@ class Archive:
         spans = len(self) > self.d and np.linalg.matrix_rank(self.points - self.points[0], tol=1e-7) == self.d
         return bool(spans and np.isfinite(self.cost).any())
 
-    @property
-    def chi2(self) -> float:
-        """The best run's sum of squared standardised residuals."""
-        likelihood, best = self.problem.likelihood, self.best
-        return float(
-            (
-                likelihood.residuals(likelihood.target - self.channels[best][None], self.levels[[best]])[0]
-                ** 2
-            ).sum()
-        )
+    def with_levels(self, points: Array) -> Array:
+        """Points with the best run's error parameters appended."""
+        levels = self.levels[self.best] if len(self) else np.full(self.levels.shape[1], 0.5)
+        return np.hstack([points, np.tile(levels, (len(points), 1))])
 
     def find(self, point: Array) -> int | None:
         """The index of the run at `point`, if there is one."""
@@ -162,3 +158,12 @@ class Archive:
         nearest = np.argsort(distance, axis=1)[:, :3]
         streak = np.cumprod(nearest < len(self.failures), axis=1).sum(axis=1)
         return np.array([0.0, 0.5, 0.9, 1.0])[streak]
+
+
+def spread_out(points: Array, count: int, gap: float = 0.0, least: int = 1) -> Array:
+    """The indices of up to `count` distinct points, each the furthest from those before it; the first leads."""
+    chosen, distance = [0], np.linalg.norm(points - points[0], axis=1)
+    while len(chosen) < count and distance.max() > (gap if len(chosen) >= least else 0):
+        chosen.append(int(distance.argmax()))
+        distance = np.minimum(distance, np.linalg.norm(points - points[chosen[-1]], axis=1))
+    return np.array(chosen)

@@ -9,202 +9,187 @@ from .._opt import opt
 from ..problem import Array
 from ..samplers.density import Density
 from ..samplers.descent import descend
-from ..samplers.misfit import Misfit
 from ..samplers.proposal import cost_range
 from ..surrogate import Tuning
-from .archive import Archive
-from .emulator import Emulator, output_distance
-from .refine import spread_out
+from .archive import Archive, spread_out
+from .emulator import Emulator, noise_scale, output_distance
 from .search import Descent
+from .signature import resemblance
 
 
-def suspicion(archive: Archive) -> float:
-    """How much the best fit looks like a false minimum, from 0 to 1."""
-    best = archive.best
-    misfit = Misfit.of(archive.problem, archive.channels[best], archive.levels[best])
-    smoothness = 1 / (1 - np.clip(misfit.correlation - misfit.correlation_limit / 3, 0, 0.99))
-    signs = [
-        np.log(max(misfit.chi2 / misfit.chi2_limit, 1e-9) / 1.5) / np.log(3),
-        np.log(smoothness / 1.5) / np.log(2),
-    ]
-    if archive.levels.shape[1]:  # an unknown error level absorbs any misfit
-        signs.append((misfit.unexplained - 0.15) / 0.3)
-    return float(np.clip(max(signs), 0, 1))
+def quota(archive: Archive) -> float:
+    """How many runs elsewhere it takes to trust the best basin: a few, or many if it looks false."""
+    misfit = archive.misfit
+    # A fit that follows nearly all of the data's variation points to a flawed model, not to another basin.
+    severity = np.clip(misfit.unexplained / 0.3, 1e-3, 1) ** 0.4
+    return archive.d + 2 + 30 * (archive.d + 4) * misfit.suspicion**2 * severity
 
 
 def effort(archive: Archive, good: Array) -> float:
-    """How many runs went outside the good fits, counting one that is near an earlier run in part."""
-    points = np.vstack([archive.points[good][:200], archive.points[~good][:600], archive.failures[:200]])
+    """How many runs went outside the `good` fits, counting one that is near an earlier run in part."""
+    inside = archive.points[good][:200]
+    points = np.vstack([inside, archive.points[~good], archive.failures])[:1500]
     distance = np.where(np.tri(len(points), k=-1, dtype=bool), cdist(points, points, "chebyshev"), np.inf)
-    return float(np.clip(distance.min(axis=1)[min(good.sum(), 200) :] / 0.3, 0.2, 1).sum())
+    return float(np.clip(distance.min(axis=1)[len(inside) :] / 0.3, 0.3, 1).sum())
 
 
 def mirror_images(archive: Archive, points: Array) -> Array:
-    """Where a symmetry would put further modes: with like parameters swapped, or with signs changed."""
-    problem, groups, images = archive.problem, {}, []
-    free = [problem.parameters[name] for name in problem.names]
-    for i, p in enumerate(free):
+    """Where a symmetry would put further modes: with like parameters swapped, or with a sign changed."""
+    problem, images = archive.problem, [points[:0]]
+    groups: dict[tuple[object, ...], list[int]] = {}
+    for i, p in enumerate(problem.parameters[name] for name in problem.names):
         groups.setdefault((p.low, p.high, p.log, p.unit), []).append(i)
-    for size in {len(group) for group in groups.values()}:
-        alike = np.array([group for group in groups.values() if len(group) == size])
-        for one, other in [*combinations(range(size), 2)][:6]:
-            images.append(points.copy())
-            images[-1][:, alike[:, one]], images[-1][:, alike[:, other]] = (
-                points[:, alike[:, other]],
-                points[:, alike[:, one]],
-            )
-    for i, p in enumerate(free):
         if p.low < 0 < p.high:
             images.append(points.copy())
             images[-1][:, i] = p.to_unit(-p.from_unit(points[:, i]))
-    found = np.vstack([points[:0], *images])
+    for size in {len(group) for group in groups.values()}:
+        alike = np.array([group for group in groups.values() if len(group) == size])
+        for pair in [*combinations(range(size), 2)][:6]:
+            images.append(points.copy())
+            images[-1][:, alike[:, pair]] = points[:, alike[:, pair[::-1]]]
+    found = np.vstack(images)
     return found[problem.prior.allows(found)]
 
 
+class _Predictable:
+    """An emulator whose residuals count less in the channels that it predicts badly.
+
+    The slow channels of an oscillating output then point to the right basin, as if it had been smoothed.
+    """
+
+    def __init__(self, emulator: Emulator, errors: Array, doubt: float) -> None:
+        self.problem, self.weights, self.slopes = emulator.problem, emulator.weights, emulator.slopes
+        self.channels, self._emulator, self.width = emulator.channels, emulator, len(errors)
+        self._trust = 1 / np.sqrt(1 + errors**2 / (doubt * np.mean(errors**2) + 1e-300))
+
+    def residuals(self, weights: Array, levels: Array) -> tuple[Array, Array]:
+        z, rest = self._emulator.residuals_by_channel(weights, levels)
+        return z * self._trust, rest
+
+
 class Survey:
-    """What a surrogate of the whole box expects elsewhere. `point` is the place to try, or None if there is none."""
+    """What a surrogate of the whole box expects elsewhere. `point` is the place to try, if any is left."""
 
-    def __init__(
-        self, archive: Archive, pending: Array, rng: np.random.Generator, warm: Tuning | None = None
-    ) -> None:
-        self.archive, d, best = archive, archive.d, archive.best
-        self.margin = cost_range(d)
-        self.good = archive.cost < archive.cost[best] + self.margin
-        self.suspicion, self.effort = suspicion(archive), effort(archive, self.good)
-        self.quota = (d + 1) * opt("q0", 1.0) + 1 + (opt("q1", 12) * (d + 1) + 30) * self.suspicion**2
-        self.point: Array | None = None
-        self.promising, self.tuning = False, warm
-        if self.effort > 2 * self.quota + 4 * d + 10:
-            return
-        self.emulator = self._emulate(warm)
-        self.density, self.tuning = Density(self.emulator, physical=True), self.emulator.gp.tuning
+    def __init__(self, archive: Archive, pending: Array, rng: np.random.Generator, warm: Tuning | None = None) -> None:
+        self.archive, self._rng, self.tuning = archive, rng, warm
+        # Around a false minimum there is no posterior to complete: only a much better fit counts.
+        self._margin = -0.05 * archive.misfit.squares if archive.misfit.suspect else cost_range(archive.d)
+        self._good = archive.cost <= archive.cost.min() + max(self._margin, 0)
+        self.effort, self.quota = effort(archive, self._good) + len(pending), quota(archive)
         self._taken = np.vstack([archive.points, archive.failures, pending])
-        self._choose(rng, pending)
+        self.point: Array | None = None
+        if self.effort < 2 * self.quota + 4 * archive.d + 10:  # even promises must end
+            self._emulator = self._emulate()
+            self._density, self.tuning = Density(self._emulator, physical=True), self._emulator.gp.tuning
+            with np.errstate(all="ignore"):
+                self.point = self._choose()
 
-    def _emulate(self, warm: Tuning | None) -> Emulator:
-        archive = self.archive
-        apart = output_distance(archive, archive.best)
-        order = np.lexsort([np.arange(len(archive)) != archive.best, archive.cost])
-        order = (
-            order[apart[order] <= 30 * np.quantile(apart[~self.good], 0.7)] if (~self.good).any() else order
-        )
-        rows = order[spread_out(archive.points[order], 150, opt("thin", 0.03), archive.d + 4)]
-        return Emulator(archive, rows, apart[rows], warm, 12 if warm else 40)
+    def _emulate(self) -> Emulator:
+        archive, apart = self.archive, output_distance(self.archive, self.archive.best)
+        order = np.argsort(archive.cost, kind="stable")
+        order = order[apart[order] <= 30 * np.quantile(apart[~self._good], 0.7)] if not self._good.all() else order
+        rows = order[spread_out(archive.points[order], 120, 0.03, archive.d + 4)]
+        steps = 40 if self.tuning is None else 10 * (len(rows) < 30 or len(archive) % 4 == 0)
+        return Emulator(archive, rows, apart[rows] / (apart[rows].mean() + 1e-300), self.tuning, steps)
 
-    def _with_levels(self, points: Array) -> Array:
-        return np.hstack([points, np.tile(self.archive.levels[self.archive.best], (len(points), 1))])
+    def _cost(self, points: Array) -> Array:
+        """Above the best run's, at its error parameters."""
+        return -self._density(self.archive.with_levels(points)) - self.archive.cost.min()
 
-    def _hope(self, points: Array) -> tuple[Array, Array]:
-        """The expected cost above the best, and the number of surrogate errors that keep it from the margin."""
-        full, best = self._with_levels(points), self.archive.cost.min()
-        with np.errstate(all="ignore"):
-            cost = -self.density(full) - best
-            size = np.sqrt(2 * np.maximum(cost + best + self.density.log_prior(full) - self._rest, 0))
-            allowed = np.sqrt(2 * np.maximum(size**2 / 2 - cost + self.margin, 0))
-            error = np.sqrt(self.emulator.variance(points) * (self.emulator.gp.loadings**2).sum())
-            return cost, np.nan_to_num((size - allowed) / error, nan=np.inf)
+    def _doubt(self, points: Array) -> Array:
+        """By how many of its standard errors the surrogate would have to be wrong for a point to matter."""
+        squares = (self._density.terms(self.archive.with_levels(points))[0] ** 2).sum(axis=1)
+        allowed = np.sqrt(np.maximum(squares - 2 * (self._cost(points) - self._margin), 0))
+        error = np.sqrt(self._emulator.variance(points) * (self._emulator.gp.loadings**2).sum())
+        return np.nan_to_num((np.sqrt(squares) - allowed / (1 + self.archive.misfit.suspect)) / error, nan=np.inf)
 
-    def known(self, points: Array) -> Array:
-        """Which points the surrogate joins to a good run without a hill between them."""
-        good = self.archive.points[self.good]
+    def _novelty(self, points: Array) -> Array:
+        return cdist(points, self._taken, "chebyshev").min(axis=1) * (self.archive.failure_odds(points) < 0.9)
+
+    def _apart(self, points: Array) -> Array:
+        """Which points the surrogate parts from the nearest good run by a hill."""
+        good = self.archive.points[self._good]
         distance = cdist(points, good, "chebyshev")
-        nearest, fractions = good[distance.argmin(axis=1)], np.linspace(0, 1, 9)[:, None, None]
-        path = (points + fractions * (nearest - points)).reshape(-1, points.shape[1])
-        cost = -self.density(self._with_levels(np.clip(path, 0, 1))).reshape(9, -1)
-        return (distance.min(axis=1) < 0.03) | (cost[1:-1].max(axis=0) < np.maximum(cost[0], cost[-1]) + 1)
+        path = points + np.linspace(0, 1, 9)[:, None, None] * (good[distance.argmin(axis=1)] - points)
+        cost = self._cost(path.reshape(-1, points.shape[1]).clip(0, 1)).reshape(9, -1)
+        return (distance.min(axis=1) > 0.03) & (cost[1:-1].max(axis=0) > np.maximum(cost[0], cost[-1]) + 1)
 
-    def _choose(self, rng: np.random.Generator, pending: Array) -> None:
-        archive, d = self.archive, self.archive.d
-        full = archive.full(archive.best)[None]
-        self._rest = self.density.terms(full)[1][0] + self.density.log_prior(full)[0]
-        draws = archive.problem.prior.draw(400, rng)[:, :d]
-        runs = self.emulator.rows[np.isfinite(archive.cost[self.emulator.rows])]
-        starts = np.vstack(
-            [
-                archive.points[runs[np.argsort(archive.cost[runs])[:8]]],
-                draws[np.argsort(self._hope(draws)[0])[:8]],
-                draws[:12],
-            ]
-        )
-        starts = self._with_levels(starts)
-        free = np.arange(starts.shape[1]) < d
-        ends = descend(
-            self.density,
-            starts,
-            np.where(free, 0, starts),
-            np.where(free, 1, starts),
-            steps=20,
-            tolerance=0.1,
-        )[0][:, :d]
+    def _optima(self, density: Density, starts: Array) -> Array:
+        """Best first."""
+        ends, costs = descend(density, self.archive.with_levels(starts), hold="levels", steps=15, tolerance=0.1)
+        return ends[np.argsort(costs), : self.archive.d]
 
-        def novelty(points: Array) -> Array:
-            return cdist(points, self._taken, "chebyshev").min(axis=1) * (archive.failure_odds(points) < 0.9)
-
-        ends = ends[(novelty(ends) > 0.01) & ~self.known(ends)]
-        if len(ends) and (cost := self._hope(ends)[0]).min() < self.margin:
-            self.point, self.promising = ends[cost.argmin()], True
-            return
-        modes = archive.points[self.good][np.argsort(archive.cost[self.good])]
+    def _choose(self) -> Array | None:
+        """A basin that the surrogate promises, else a mirror image, else a probe while the quota lasts."""
+        archive, spent = self.archive, self.effort >= self.quota
+        draws, rows = archive.problem.prior.draw(300, self._rng)[:, : archive.d], np.argsort(archive.cost)
+        rows = rows[np.isin(rows, self._emulator.rows) & np.isfinite(archive.cost[rows])]
+        starts = np.vstack([archive.points[rows[:8]], draws[np.argsort(self._cost(draws))[:8]], draws[:12]])
+        optima = self._optima(self._density, starts)
+        optima = optima[(self._novelty(optima) > 0.01) & self._apart(optima)]
+        # On a rugged landscape most promises are empty, so they must not crowd out the probes.
+        heed = spent or not archive.misfit.suspect or self._rng.random() < 0.3
+        if heed and len(optima) and self._cost(optima[:1])[0] < self._margin:
+            return optima[0]
+        modes = archive.points[np.argsort(archive.cost)[: self._good.sum()]]
         images = mirror_images(archive, modes[spread_out(modes, 6, 0.3)])
-        if (
-            len(images)
-            and (hopeful := (novelty(images) > 0.1) & (self._hope(images)[1] < opt("mirror", 3))).any()
-        ):
-            self.point = images[hopeful][0]
-            return
-        if self.effort + len(pending) >= self.quota:
-            return
-        if self.suspicion and opt("weigh", 1):
-            ends = np.vstack([ends, self._by_predictable_channels(starts, free, rng)])
-        candidates = np.vstack([ends, draws])
-        (cost, doubt), fresh = self._hope(candidates), novelty(candidates)
-        wide = fresh >= opt("fresh", 0.5) * np.median(fresh[len(ends) :])
-        possible = (doubt < 4) & (fresh > 0.02) & ~self.known(candidates)
-        if self.effort < d + 2:  # too little is known to rule anything out
-            possible = wide
-        if opt("pick", 0) == 0:
-            score = doubt - self.density.log_prior(self._with_levels(candidates)) * opt("pw", 0.0)
-        elif opt("pick", 0) == 1:
-            score = cost
-        else:
-            score = rng.random(len(cost))
-        if possible.any():
-            self.point = candidates[possible][np.lexsort([score[possible], ~wide[possible]])[0]]
+        if len(images) and (spent or not archive.misfit.suspect):
+            hopeful = (self._novelty(images) > 0.1) & (self._doubt(images) < 3)
+            if hopeful.any():
+                return images[hopeful][0]
+        return None if spent else self._probe(draws, starts)
 
-    def _by_predictable_channels(self, starts: Array, free: Array, rng: np.random.Generator) -> Array:
-        return starts[:0, : self.archive.d]
+    def _probe(self, draws: Array, starts: Array) -> Array | None:
+        archive, misfit = self.archive, self.archive.misfit
+        doubt, novelty = self._doubt(draws), self._novelty(draws)
+        wide = novelty >= 0.7 * np.median(novelty)
+        possible = (doubt < 4 + 30 * misfit.suspicion) & (novelty > 0.005) & (misfit.suspect | self._apart(draws))
+        if self.effort < archive.d + 2:  # too little is known to rule anything out
+            possible = wide
+        if not possible.any():
+            return None
+        way = self._rng.random() if misfit.suspect else 1.0
+        if way < opt("w1", 0.3):
+            errors = np.median(self._emulator.predict(draws[:20])[1], axis=0) / noise_scale(archive, archive.best)
+            forward = _Predictable(self._emulator, errors[archive.problem.likelihood.observed], 0.01 ** self._rng.random())
+            guided = self._optima(Density(forward, physical=True), starts)
+            if len(guided := guided[self._novelty(guided) > 0.1]):
+                return guided[0]
+        if way < opt("w3", 0.8):
+            many = archive.problem.prior.draw(1500, self._rng)[:, : archive.d]
+            score = resemblance(archive, self._emulator.rows, many) + self._rng.gumbel(size=len(many))
+            score[self._novelty(many) < 0.02] = -np.inf
+            alike = many[np.argsort(-score)[: 20]]
+            return alike[np.argmin(self._cost(alike))]
+        return draws[possible][np.lexsort([doubt[possible], ~wide[possible]])[0]]
 
 
 class Rival:
-    """A descent from a new start, kept up while it may lead to a basin that matters."""
+    """A descent from a probe, kept up while it may lead to a basin that matters."""
 
     def __init__(self, start: Array) -> None:
-        self.start, self.last, self.descent = start, start, None
-        self.steps = 0
+        self.last, self._steps = start, 0
+        self._descent: Descent | None = None
 
     def propose(self, archive: Archive, rng: np.random.Generator) -> Array | None:
         """Its next step, or None once it has ended."""
-        if self.descent is None:
-            if (row := archive.find(self.start)) is None or not np.isfinite(archive.cost[row]):
+        suspect, d, best = archive.misfit.suspect, archive.d, archive.cost.min()
+        if self._descent is None:
+            row = archive.find(self.last)
+            if row is None or archive.cost[row] >= (np.quantile(archive.cost.clip(max=1e300), opt("rank", 0.2)) if suspect else np.inf):
                 return None
-            self.descent = Descent(row, opt("rr", 0.2))
-        descent, d = self.descent, archive.d
+            self._descent = Descent(row, 0.1)
+        descent, self._steps = self._descent, self._steps + 1
         descent.learn(archive)
-        if descent.centre == archive.best:
+        excess, better = archive.cost[descent.centre] - best, archive.cost < archive.cost[descent.centre]
+        if not better.any() or self._steps > 4 * d + 4:
             return None
-        point, here = descent.propose(archive, rng), archive.full(descent.centre)
-        end, cost = (result[0] for result in descend(descent.density, here[None], steps=20, tolerance=0.1))
-        better = archive.points[archive.cost < archive.cost[descent.centre]]
-        excess, suspect = archive.cost[descent.centre] - archive.cost.min(), suspicion(archive) > 0.5
-        good = archive.points[archive.cost < archive.cost.min() + cost_range(d)]
-        returns = np.abs(good - end[:d]).max(axis=1).min() < 0.1
-        if descent.gain < max(0.5, opt("slow", 0.05) * excess) or np.abs(better - point).max(
-            axis=1
-        ).min() < opt("merge", 0.05):
+        self.last = descent.propose(archive, rng)
+        merging = np.abs(archive.points[better] - self.last).max(axis=1).min() < 0.05
+        if merging or descent.gain < max(0.5, 0.1 * excess):
             return None
+        (end,), (cost,) = descend(descent.density, archive.full(descent.centre)[None], steps=20, tolerance=0.1)
+        returns = np.abs(archive.points[archive.cost < best + cost_range(d)] - end[:d]).max(axis=1).min() < 0.1
         if suspect:
-            self.steps += 1
-            return (
-                None if (returns and descent.kept > 0.5) or self.steps > opt("rsteps", 4) * d + 4 else point
-            )
-        return None if returns or cost > archive.cost.min() + max(cost_range(d), 0.1 * excess) else point
+            return None if returns and descent.kept > 0.5 else self.last
+        return None if returns or cost > best + max(cost_range(d), 0.1 * excess) else self.last

@@ -4,7 +4,6 @@ from functools import cached_property
 
 import numpy as np
 
-from .._opt import opt
 from ..problem import Array, Problem
 from ..surrogate import Derivative, Frame, GaussianProcess, Tuning
 from .archive import Archive
@@ -35,6 +34,14 @@ class Magnitudes:
         """The derivative of each coordinate."""
         return np.where(self.log, self.span, 1 / np.where(self.log, 1, points - self.zero))
 
+    def frame(self, points: Array) -> tuple[Array, Frame]:
+        """The GP's inputs, and a frame around the first."""
+        inputs, stretch = self(points), np.abs(self.slope(points.mean(axis=0).clip(0, 1)))
+        spread = np.sqrt(((inputs - inputs[0]) ** 2).mean(axis=0)) / stretch + 1e-12
+        # Runs lie close along a well-determined parameter however smooth it is, so lean towards equal scales.
+        spread = np.sqrt(spread * np.sqrt((spread**2).mean()))
+        return inputs, Frame(inputs[0], spread * stretch, np.where(self.log, 0.0, 1.0))
+
 
 def noise_scale(archive: Archive, centre: int) -> Array:
     """Each channel's error level (C,) at one run: the unit in which outputs are compared."""
@@ -54,7 +61,11 @@ def output_distance(archive: Archive, centre: int) -> Array:
 
 
 class Emulator:
-    """A `Forward` trained on the runs `rows`, of which the first is the centre of interest."""
+    """A `Forward` trained on the runs `rows`, of which the first is the centre of interest.
+
+    `remote` says how far each is from that, with 1 as the distance at which it may start to mislead. With
+    `logs`, the GP models the logarithm of each channel, which must keep its sign.
+    """
 
     def __init__(
         self,
@@ -64,50 +75,35 @@ class Emulator:
         warm: Tuning | None = None,
         steps: int = 60,
         logs: bool = False,
-        raw: bool = False,
     ) -> None:
         self.problem, self._magnitudes = archive.problem, Magnitudes(archive.problem)
         valid = np.isfinite(self._magnitudes(archive.points[rows])).all(axis=1)
-        self.rows = rows = rows[valid]
-        points, scale = archive.points[rows], noise_scale(archive, rows[0])
-        outputs = np.array([archive.channels[i] for i in rows])
+        self.rows, scale = rows[valid], noise_scale(archive, rows[0])
+        outputs = np.array([archive.channels[i] for i in self.rows])
         self._known = np.isfinite(outputs).all(axis=0)
-        outputs[:, ~self._known] = 0
+        outputs[:, ~self._known] = 1
         self.one_signed = bool((outputs * np.sign(outputs[0]) > 0).all()) and not self.problem.noise.log
-        self.logs = logs and self.one_signed
-        inputs, stretch = self._magnitudes(points), np.abs(self._magnitudes.slope(points.mean(axis=0)))
-        spread = np.sqrt(((inputs - inputs[0]) ** 2).mean(axis=0)) / stretch + 1e-12
-        blend = opt("blend", 0.5)
-        spread = spread ** (1 - blend) * np.sqrt((spread**2).mean()) ** blend
-        frame = Frame(inputs[0], spread * stretch, np.where(self._magnitudes.log, 0.0, 1.0))
+        self._centre, self.logs = outputs[0].copy(), logs and self.one_signed
         derivatives = [
             (i, j, slope / scale * (outputs[0] / outputs[i] if self.logs else 1))
             for i, j, slope in self._derivatives(archive)
         ]
-        remote = (
-            None
-            if remote is None
-            else (remote[valid] / (1 if raw else np.sqrt((remote**2).mean()) + 1e-300)) ** opt("rpow", 4)
-            * opt("soft", 1)
-        )
-        self._centre = outputs[0].copy()
-        if self.logs:
-            outputs = np.log(outputs / self._centre) * self._centre
-        self.gp = GaussianProcess(
-            frame, inputs, (outputs - outputs[0]) / scale, derivatives, remote, warm, steps
-        )
-        self.basis = self.gp.basis * scale
-        self.residuals, self.width = self.problem.likelihood.in_basis(self._centre, self.basis)
-        if self.logs:
-            miss = self.problem.likelihood.target - self._centre
-            self.width = len(miss)
-            self.residuals = lambda w, levels: self.problem.likelihood.residuals(
-                miss - self._change(w), levels
-            )
+        changes = np.log(outputs / self._centre) * self._centre if self.logs else outputs - self._centre
+        inputs, frame = self._magnitudes.frame(archive.points[self.rows])
+        discount = None if remote is None else remote[valid] ** 4  # an error that grows with distance squared
+        self.gp = GaussianProcess(frame, inputs, changes / scale, derivatives, discount, warm, steps)
+        self._basis, self._miss = self.gp.basis * scale, self.problem.likelihood.target - self._centre
+        reduced = None if self.logs else self.problem.likelihood.reduced(self._centre, self._basis)
+        self.residuals = reduced or self.residuals_by_channel
+        self.width = len(self._basis) + 1 if reduced else len(scale)
 
-    def _change(self, weights):
-        change = weights @ self.basis
-        return self._centre * np.expm1(change / self._centre) if self.logs else change
+    def _change(self, weights: Array) -> Array:
+        change = weights @ self._basis
+        return self._centre * np.expm1(np.minimum(change / self._centre, 200)) if self.logs else change
+
+    def residuals_by_channel(self, weights: Array, levels: Array) -> tuple[Array, Array]:
+        """Like `residuals`, which may have rotated and shortened them."""
+        return self.problem.likelihood.residuals(self._miss - self._change(weights), levels)
 
     def _derivatives(self, archive: Archive) -> list[Derivative]:
         """Derivatives of the channels in the GP's inputs, for as many of the leading runs as fit."""
@@ -143,7 +139,7 @@ class Emulator:
 
     @cached_property
     def _channel_errors(self) -> Array:
-        errors = np.linalg.norm(self.gp.loadings @ self.basis, axis=0)
+        errors = np.linalg.norm(self.gp.loadings @ self._basis, axis=0)
         return (
             errors * np.sqrt(max(self.gp.miscalibration().mean(), 1)) if self.gp.dof > 0 else errors + np.inf
         )

@@ -4,9 +4,8 @@ import numpy as np
 
 from ..problem import Array
 from ..surrogate import Tuning
-from .archive import Archive
+from .archive import Archive, spread_out
 from .emulator import MAX_OBSERVATIONS, Emulator
-from .refine import spread_out
 
 ERROR_LIMIT = 0.02  # of the error level: about what moves a posterior by that many standard deviations
 

@@ -100,6 +100,11 @@ class Planner:
             point = point if archive.problem.prior.allows(point[None])[0] else taken[0]
         return point, done
 
+    @property
+    def _tolerance(self) -> float:
+        """The gain that is not worth a step; refinement finishes the descent on its way."""
+        return 0.01 if self.goal == "map" else opt("tol", 1.0)
+
     def _improved(self, since: float) -> bool:
         return self.archive.cost.min() < since - cost_range(self.archive.d)
 
@@ -115,7 +120,7 @@ class Planner:
         ):
             self._descent = Descent(archive.best)
         descent, descent.centre = self._descent, archive.best
-        point = descent.propose(archive, self._rng)
+        point = descent.propose(archive, self._rng, tolerance)
         if descent.gain < tolerance:
             return None
         taken = np.vstack([pending, archive.failures])
@@ -127,7 +132,8 @@ class Planner:
         """Descend until progress is slow, then look elsewhere, then finish the best descent."""
         archive = self.archive
         if self._improved(self._stalled_at):
-            if (point := self._descend(pending, max(1, opt("stall", 0.01) * archive.chi2))) is not None:
+            slow = opt("stall", 0.02) * archive.misfit.squares * archive.misfit.suspect
+            if (point := self._descend(pending, max(self._tolerance, slow))) is not None:
                 return point
             self._stalled_at, self._rival = archive.cost.min(), None
         if self._improved(self._surveyed_at):
@@ -136,7 +142,6 @@ class Planner:
                 pending[np.abs(pending - self._rival.last).max(axis=1) < 1e-9]
             ):
                 if (point := self._rival.propose(archive, self._rng)) is not None:
-                    self._rival.last = point
                     return point
                 self._rival = None
             survey = Survey(archive, pending, self._rng, self._warm.get("survey"))
@@ -147,7 +152,7 @@ class Planner:
                 return survey.point
             self._surveyed_at = archive.cost.min()
         if self._improved(self._polished_at):
-            if (point := self._descend(pending, 1)) is not None:
+            if (point := self._descend(pending, self._tolerance)) is not None:
                 return point
             self._polished_at = archive.cost.min()
         return None

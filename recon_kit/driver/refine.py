@@ -10,11 +10,11 @@ from ..samplers.density import Density
 from ..samplers.descent import descend
 from ..samplers.proposal import Proposal, adapt, cost_range
 from ..surrogate import Tuning
-from .archive import Archive
+from .archive import Archive, spread_out
 from .emulator import WILD, Emulator, output_distance
 
 POWER = opt("power", 0.6)  # tempering, so that particles reach past the tails
-SHARE_LIMIT = opt("lim", 0.025)
+SHARE_LIMIT = opt("lim", 0.02)
 FAILING_LIMIT = 0.02
 PARTICLES = opt("np", 500)
 
@@ -26,7 +26,7 @@ def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int, logs: 
     width = max(np.sqrt(2 * cost_range(d)), apart[order[: 2 * d + 2]].max())
     order = order[apart[order] <= opt("pwild", WILD) * width][:300]
     near = np.maximum(apart[order] - np.sqrt(2 * cost_range(d)), 0)
-    emulator = Emulator(archive, order, np.minimum(near / width, opt("cap", 1e9)), warm, steps, logs, True)
+    emulator = Emulator(archive, order, np.minimum(near / width, opt("cap", 1e9)), warm, steps, logs)
     return emulator
 
 
@@ -35,7 +35,7 @@ def calibration(emulator: Emulator, archive: Archive) -> float:
     ratios = emulator.gp.miscalibration()
     near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
     near[: archive.d + 2] = True
-    return float(max(ratios[near].mean(), opt("calmin", 0.5)))
+    return float(max(ratios[near].mean(), opt("calmin", 1)))
 
 
 class Widened(Density):
@@ -228,12 +228,3 @@ class Refinement:
             )
         gains = gains + 1e-300 * cdist(points, np.vstack([pending, self.archive.points])).min(axis=1)
         return points[np.argmax(gains * (1.001 - self.archive.failure_odds(points)))]
-
-
-def spread_out(points: Array, count: int, gap: float = 0.0, least: int = 1) -> Array:
-    """The indices of up to `count` distinct points, each the furthest from those before it; the first leads."""
-    chosen, distance = [0], np.linalg.norm(points - points[0], axis=1)
-    while len(chosen) < count and distance.max() > (gap if len(chosen) >= least else 0):
-        chosen.append(int(distance.argmax()))
-        distance = np.minimum(distance, np.linalg.norm(points - points[chosen[-1]], axis=1))
-    return np.array(chosen)

@@ -9,7 +9,7 @@ from ..samplers.density import Density
 from ..samplers.descent import descend
 from ..surrogate import Tuning
 from .archive import Archive
-from .emulator import WILD, Emulator, output_distance
+from .emulator import WILD, Emulator, noise_scale, output_distance
 
 FIRST_STEP = opt("step0", 0.15)  # of the box: long enough to rise above a simulator's noise
 
@@ -48,7 +48,7 @@ def local_emulator(
     distance = np.sqrt(apart * np.linalg.norm(archive.points - archive.points[centre], axis=1))
     order = np.lexsort([np.arange(len(archive)) != centre, distance])[: 6 * d + 4]
     order = order[apart[order] <= WILD * apart[order[: d + 2]].max()]
-    return Emulator(archive, order, distance[order], warm, steps, logs)
+    return Emulator(archive, order, distance[order] / (np.sqrt(np.mean(distance[order] ** 2)) + 1e-300), warm, steps, logs)
 
 
 class Descent:
@@ -72,10 +72,18 @@ class Descent:
                 self.radius = min(1.0, max(self.radius, opt("grow", 3) * length))
             elif self.kept < 0.1:
                 self.radius = max(opt("shrink", 0.8) * length, 0.3 * self.radius)
-                self.radius = min(self.radius, 0.7 * length) if row is None else self.radius
+                if row is None or self._surprise(archive, row) > opt("surp", 0.5):
+                    self.radius = min(self.radius, opt("hard", 0.4) * length)
             if row is not None and archive.cost[row] < archive.cost[self.centre]:
                 self.centre = row
         self._promises = waiting
+
+    def _surprise(self, archive: Archive, row: int) -> float:
+        """The surrogate's error at a new run, over the change in output that so long a step can bring."""
+        scale, point = noise_scale(archive, self.centre), archive.points[[row]]
+        error = np.linalg.norm(np.nan_to_num((self.emulator.channels(point)[0] - archive.channels[row]) / scale))
+        steps = np.abs(archive.points - archive.points[self.centre]).max(axis=1)
+        return error / (output_distance(archive, self.centre)[steps <= 1.5 * steps[row]].max() + 1e-300)
 
     def _fit(self, archive: Archive) -> Emulator:
         """Of the outputs and their logarithms, emulate the one that predicts the nearest runs better."""
@@ -94,7 +102,7 @@ class Descent:
                 break
         return best
 
-    def propose(self, archive: Archive, rng: np.random.Generator) -> Array:
+    def propose(self, archive: Archive, rng: np.random.Generator, tolerance: float = 0.5) -> Array:
         """The next step. Sets `gain`, by how much the surrogate expects it to lower the cost."""
         d, here = archive.d, archive.full(self.centre)
         self.emulator = self._fit(archive)
@@ -104,7 +112,7 @@ class Descent:
         starts[1:, :d] = rng.uniform(low, high, (len(starts) - 1, len(here)))[:, :d]
         self.density = density = Density(self.emulator, physical=True)
         points, costs = descend(
-            density, starts[archive.problem.prior.allows(starts)], low, high, steps=opt("lm", 50)
+            density, starts[archive.problem.prior.allows(starts)], low, high, steps=opt("lm", 50), tolerance=tolerance / 30
         )
         gains, lengths = (
             np.nan_to_num(-density(here[None])[0] - costs),

@@ -5,11 +5,14 @@ from importlib.resources import files
 from typing import Any
 
 import numpy as np
+from scipy.special import erf
 
 from ..problem import Gaussian, Parameter, Problem
 from .example import Example, import_simulator
 
 SILICON, OXIDE, HEAVY_WATER = 2.07, 3.47, 6.36  # scattering length densities, 1e-6 / Å^2
+# refnx cuts its resolution kernel at 3.5 sd without renormalising, which would bias `scale` by 0.13 sd.
+KERNEL_MASS = erf(3.5 / np.sqrt(2))
 
 
 def neutron() -> Example:
@@ -25,8 +28,8 @@ def neutron() -> Example:
             [p["d_film"], p["rho_film"], 0, p["s_film"]],
             [0, HEAVY_WATER, 0, p["s_d2o"]],
         ]
-        curve = reflect.reflectivity(q, np.array(slabs), p["scale"], p["bkg"], dq=resolution, threads=1)
-        return np.log10(curve)
+        curve = reflect.reflectivity(q, np.array(slabs), dq=resolution, threads=1) / KERNEL_MASS
+        return np.log10(p["scale"] * curve + p["bkg"])
 
     roughness = Parameter(1, 15, unit="Å")
     problem = Problem(

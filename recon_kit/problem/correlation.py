@@ -36,16 +36,14 @@ def from_covariance(cov: Array, observed: Array) -> tuple[Array, Whitener]:
     return sd, lambda z, c: (solve_triangular(factor, z.T, lower=True, check_finite=False).T, half_log_det)
 
 
-def predecessors(observed: Array, axis: int, x: Array) -> tuple[Array, Array]:
-    """For each observed channel, the observed one before it along x, and the gap (infinite for a first)."""
-    order = np.argsort(x, kind="stable")
-    lines = np.moveaxis(np.arange(observed.size).reshape(observed.shape), axis, -1)[..., order].ravel()
-    position = np.flatnonzero(observed.ravel()[lines])
-    channel = (np.cumsum(observed) - 1)[lines[position]]
+def predecessors(observed: Array, lines: Array, x: Array) -> tuple[Array, Array]:
+    """For each observed channel, the observed one before it in its line, and the gap (infinite for a first)."""
+    position = np.flatnonzero(observed[lines])
+    channel = (np.cumsum(observed) - 1)[lines.ravel()[position]]
     line, place = np.divmod(position, len(x))
     previous, gap = np.arange(len(channel)), np.full(len(channel), np.inf)
     previous[channel[1:]] = channel[:-1]
-    gap[channel[1:]] = np.where(np.diff(line) == 0, np.diff(x[order][place]), np.inf)
+    gap[channel[1:]] = np.where(np.diff(line) == 0, np.diff(x[place]), np.inf)
     return previous, gap
 
 

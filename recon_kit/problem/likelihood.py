@@ -32,7 +32,8 @@ class Likelihood:
         self._whiten: correlation.Whitener | None = None
         if noise.cov is not None:
             self._sd, self._whiten = correlation.from_covariance(noise.cov, self.observed)
-        self.previous, self.gap = self._sequence(x)
+        self.lines, positions = self._lines(x)
+        self.previous, self.gap = correlation.predecessors(self.observed, self.lines, positions)
         if noise.correlated:
             self._whiten = correlation.exponential(self.previous, self.gap)
         self._check_sigma()
@@ -47,8 +48,8 @@ class Likelihood:
             )
         return lambda f, c: values
 
-    def _sequence(self, x: Array | None) -> tuple[Array, Array]:
-        """The order of the data, which tells which residuals are neighbours."""
+    def _lines(self, x: Array | None) -> tuple[Array, Array]:
+        """The channels as rows that run along x, which makes neighbours of them, and the sorted x."""
         shape = self.shape or (1,)
         axes = [i for i, size in enumerate(shape) if (size > 1 if x is None else x.shape == (size,))]
         if len(axes) != 1 and self.noise.correlated:
@@ -57,7 +58,9 @@ class Likelihood:
             )
         axis = max(axes or range(len(shape)), key=lambda i: shape[i])
         positions = x if x is not None and axes else np.arange(shape[axis])
-        return correlation.predecessors(self.observed.reshape(-1, *shape), axis + 1, positions)
+        order = np.argsort(positions, kind="stable")
+        lines = np.moveaxis(np.arange(self.observed.size).reshape(-1, *shape), axis + 1, -1)
+        return lines[..., order].reshape(-1, len(order)), positions[order]
 
     def _check_sigma(self) -> None:
         try:
@@ -135,25 +138,24 @@ class Likelihood:
             rest = rest + half_log_det
         return z, rest + np.full(len(z), self.target.sum() if self.noise.log else 0.0)
 
-    def in_basis(self, origin: Array, basis: Array) -> tuple[Residuals, int]:
-        """`residuals` of the channels `origin + weights @ basis`, as a function of weights; and its width.
+    def reduced(self, origin: Array, basis: Array) -> Residuals | None:
+        """`residuals` of the channels `origin + weights @ basis`, as a function of the r weights.
 
-        When errors are Gaussian with a fixed pattern, z is linear in the r weights and can be rotated into
-        r + 1 numbers, so the cost no longer grows with the channels.
+        When errors are Gaussian with a fixed pattern, z is linear in the weights and can be rotated into
+        r + 1 numbers, so the cost no longer grows with the channels. Otherwise this returns None.
         """
         miss = self.target - origin
-        factor = self._overall_factor(origin + basis[0]) if len(basis) + 1 < self.observed.sum() else None
-        if factor is None:
-            return lambda weights, levels: self.residuals(miss - weights @ basis, levels), len(miss)
+        if len(basis) + 1 >= self.observed.sum() or (factor := self._overall_factor(origin)) is None:
+            return None
         middle = np.full((1, len(self.noise.parameters)), 0.5)
         whitened, rest = self.residuals(np.vstack([basis, miss]), middle)
         rotated, count = np.linalg.qr(whitened.T, mode="r").T, whitened.shape[1]
 
-        def reduced(weights: Array, levels: Array) -> tuple[Array, Array]:
+        def residuals(weights: Array, levels: Array) -> tuple[Array, Array]:
             scale = np.broadcast_to(factor(levels), len(weights))
             return (rotated[-1] - weights @ rotated[:-1]) / scale[:, None], rest[0] + count * np.log(scale)
 
-        return reduced, len(rotated)
+        return residuals
 
     def _overall_factor(self, typical: Array) -> Callable[[Array], Any] | None:
         """g with sigma = g(levels) * sigma(middle levels) whatever the output, if the error model has one."""

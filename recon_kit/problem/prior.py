@@ -12,6 +12,14 @@ from .parameter import Parameter
 Constraint = Callable[[dict[str, Any]], Any]
 
 
+def _logpdf(prior: Any) -> Callable[[Array], Array]:
+    """SciPy's argument checks cost ten times the arithmetic, so the commonest prior is written out."""
+    if getattr(getattr(prior, "dist", None), "name", "") != "norm":
+        return prior.logpdf
+    mean, sd, peak = prior.mean(), prior.std(), prior.logpdf(prior.mean())
+    return lambda values: peak - ((values - mean) / sd) ** 2 / 2
+
+
 class Prior:
     """Points are rows of unit coordinates: the model's `d` free parameters, then the error model's."""
 
@@ -29,9 +37,10 @@ class Prior:
             d,
             fixed,
         )
-        self.factors = [([i], p.prior) for i, p in enumerate(self.parameters) if p.prior is not None]
+        self._scales = np.array([[p.low, p.high, p.span, p.log] for p in self.parameters]).T
+        self.factors = [([i], _logpdf(p.prior)) for i, p in enumerate(self.parameters) if p.prior is not None]
         self.joint = [(self._columns(names, prior), prior) for names, prior in joint.items()]
-        self.factors += self.joint
+        self.factors += [(columns, _logpdf(prior)) for columns, prior in self.joint]
         given = [i for columns, _ in self.factors for i in columns]
         if twice := {self.names[i] for i in given if given.count(i) > 1}:
             raise ValueError(f"{sorted(twice)} have more than one prior: give each parameter just one")
@@ -77,9 +86,10 @@ class Prior:
 
     def physical(self, points: Array) -> Array:
         """Unit coordinates (..., leading parameters) in physical units."""
-        return np.stack(
-            [p.from_unit(points[..., i]) for i, p in enumerate(self.parameters[: points.shape[-1]])], -1
-        )
+        low, high, span, log = self._scales[:, : points.shape[-1]]
+        steps = points * span
+        values = np.where(log, low * np.exp(steps * log), low + steps) if log.any() else low + steps
+        return np.minimum(values, high)  # rounding must not cross the bound
 
     def params(self, points: Array) -> dict[str, Any]:
         """What the model is called with: floats for one point, columns for rows of points."""
@@ -96,10 +106,9 @@ class Prior:
     def log_density(self, points: Array) -> Array:
         """The smooth part of the log density: neither bounds, nor constraints, nor `log_mass`."""
         total = points @ self.tilt + self._offset
-        for columns, prior in self.factors:
-            inner = np.clip(points[:, columns], 1e-14, 1 - 1e-14)  # a density may be 0 or infinite on a bound
-            values = np.column_stack([self.parameters[i].from_unit(u) for i, u in zip(columns, inner.T)])
-            total += np.reshape(prior.logpdf(values), -1)
+        if self.factors:
+            values = self.physical(points.clip(1e-14, 1 - 1e-14))  # a density may be 0 or infinite on a bound
+            total += sum(logpdf(values[:, columns]).reshape(-1) for columns, logpdf in self.factors)
         return total
 
     def quantiles(self, levels: Array) -> Array:

@@ -79,8 +79,8 @@ def run_chain(density: Density, optima: Array, ess: int, least: int, rng: np.ran
     """Sample `density`, whose modes are among `optima`."""
     if not isinstance(ess, int | float | np.integer) or not 1 <= ess <= MAX_ESS:
         raise ValueError(f"ess must be a number from 1 to {MAX_ESS:,}, not {ess!r}")
-    ess, n = max(int(ess), least), max(4000, 400 * optima.shape[1])
-    particles = adapt(density, Proposal.around(density, optima, rng, 192), rng, n, range(3, 12), 0.45)
+    ess, n = max(int(ess), least), max(6000, 400 * optima.shape[1])
+    particles = adapt(density, Proposal.around(density, optima, rng, 192), rng, n, range(4, 12), 0.35)
     if not particles.weights.any():
         raise ValueError(
             "the posterior is zero or undefined wherever it was tried: check the model and sigma"

@@ -1,6 +1,6 @@
 """Levenberg-Marquardt with geodesic acceleration (Transtrum and Sethna), from many starts at once."""
 
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -15,6 +15,7 @@ def descend(
     low: Any = 0.0,
     high: Any = 1.0,
     *,
+    hold: Literal["model", "levels", None] = None,
     shift: Array | None = None,
     push: Array | None = None,
     steps: int = 40,
@@ -22,10 +23,12 @@ def descend(
 ) -> tuple[Array, Array]:
     """Minimise -log density within a box from each start. Returns the points and their costs.
 
+    `hold` keeps the model's or the error parameters as they are.
     `shift` (n, K) is subtracted from the residuals, and `push` (n, D) is a force, against which a weak
     spring holds each point to its start.
     """
-    low, high = np.broadcast_to(low, starts.shape), np.broadcast_to(high, starts.shape)
+    held = np.repeat([hold == "model", hold == "levels"], [density.d, starts.shape[1] - density.d])
+    low, high, steps = np.where(held, starts, low), np.where(held, starts, high), steps * (not held.all())
     shift = np.zeros((len(starts), 1)) if shift is None else shift
     anchor, push = (0.0, np.zeros_like(starts)) if push is None else (4.0, push)
     with np.errstate(all="ignore"):

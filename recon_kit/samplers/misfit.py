@@ -1,4 +1,4 @@
-"""What the residuals of a best fit say about the model."""
+"""What the residuals of a best fit say about the model, and about the minimum that it sits in."""
 
 from dataclasses import dataclass
 
@@ -10,31 +10,49 @@ from ..problem import Array, Problem
 
 @dataclass(frozen=True)
 class Misfit:
-    """Statistics of the standardised residuals, each with the limit that chance would rarely pass."""
+    """Statistics of the standardised residuals, with the limits that chance passes once in 500 times."""
 
+    squares: float
     chi2: float  # per degree of freedom
     chi2_limit: float
     correlation: float  # between neighbours
     correlation_limit: float
     unexplained: float  # the share of the data's variation that the fit leaves
+    free_level: bool
 
     @classmethod
     def of(cls, problem: Problem, channels: Array, levels: Array) -> "Misfit":
         """For an output (C,) and error parameters in unit coordinates."""
-        likelihood, noise = problem.likelihood, problem.noise
+        likelihood = problem.likelihood
         miss, seen = np.nan_to_num(likelihood.target - channels), likelihood.observed
         z = likelihood.residuals(miss[None], levels[None])[0][0]
         dof, linked = max(len(z) - len(problem.names), 1), np.isfinite(likelihood.gap)
-        expected = noise.expected_deviance(likelihood.values(levels[None]))
-        # Residuals far below the error level are the fit's own rounding, and smooth by nature.
-        correlation = (z * z[likelihood.previous])[linked].sum() / max(z @ z, 0.05 * len(z))
         weight = np.broadcast_to(likelihood.sigma(channels[None], levels[None])[0], seen.shape)[seen] ** -2.0
         data = likelihood.target[seen]
         variation = weight @ (data - weight @ data / weight.sum()) ** 2
         return cls(
-            float(z @ z / dof / expected),
+            float(z @ z),
+            float(z @ z / dof / problem.noise.expected_deviance(likelihood.values(levels[None]))),
             float(chdtri(dof, 0.002) / dof),
-            float(correlation),
+            # Residuals far below the error level are the fit's own rounding, and smooth by nature.
+            float((z * z[likelihood.previous])[linked].sum() / max(z @ z, 0.05 * len(z))),
             float(min(2.9 / np.sqrt(max(linked.sum(), 1)), 0.9)),
-            float(min(weight @ miss[seen] ** 2, z @ z) / max(variation, 1e-300)) if len(z) > 3 else 0.0,
+            float(min(weight @ miss[seen] ** 2, z @ z) / max(variation, 1e-300)),
+            bool(len(levels)) and len(z) > 3,
         )
+
+    @property
+    def suspicion(self) -> float:
+        """How much the fit looks like a false minimum, from 0 to 1."""
+        smoothness = 1 / (1 - np.clip(self.correlation - self.correlation_limit / 3, 0, 0.99))
+        signs = [
+            np.log(max(self.chi2 / self.chi2_limit, 1e-9) / 1.5) / np.log(3),
+            np.log2(smoothness / 1.5) * (self.chi2 > 1 or self.free_level),
+            min((self.unexplained - 0.15) / 0.5, 0.55) * self.free_level,  # an unknown level absorbs any misfit
+        ]
+        return float(np.clip(max(signs), 0, 1))
+
+    @property
+    def suspect(self) -> bool:
+        """Whether it more likely is one than not."""
+        return self.suspicion > 0.5

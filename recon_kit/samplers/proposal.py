@@ -23,6 +23,13 @@ def cost_range(size: int) -> float:
     return size / 2 + 3 * np.sqrt(size) + 6
 
 
+def favour_tails(points: Array, weights: Array) -> Array:
+    """A proposal must be best where the posterior is rare: a chain sticks wherever it is too thin."""
+    offsets = (points - np.average(points, 0, weights)) ** 2
+    extremity = (offsets / (np.average(offsets, 0, weights) + 1e-300)).max(axis=1)
+    return weights * (1 + np.minimum(extremity / (1 + np.log(points.shape[1])), 12) ** 1.5)
+
+
 def scatter(density: Density, mode: Array, rng: np.random.Generator, count: int) -> Array:
     """Points around a mode that spread wider than the posterior."""
     d, size, copies = density.d, len(mode), 8
@@ -31,18 +38,15 @@ def scatter(density: Density, mode: Array, rng: np.random.Generator, count: int)
     push = (
         boldness * rng.standard_normal(starts.shape) * np.sqrt(density.prior_derivatives(mode[None])[1] + 4)
     )
-    moving = np.arange(size) < d  # perturbed data would inflate the error parameters
-    low, high = np.where(moving, 0, mode), np.where(moving, 1, mode)
-    fits = descend(
-        density, starts, low, high, shift=shift, push=push, steps=opt("rtosteps", 12), tolerance=0.05
-    )[0]
+    # The error parameters stay, as perturbed data would inflate them.
+    fits = descend(density, starts, hold="levels", shift=shift, push=push, steps=opt("rtosteps", 12), tolerance=0.05)[0]
     with np.errstate(all="ignore"):
         gradient, hessian = density.linearize(fits, density.terms(fits)[0])[1:]
     # Against a bound the width is set by the slope. Elsewhere the box itself limits it.
     hessian += (np.where((fits <= 0) | (fits >= 1), gradient**2 / 4, 0) + 12)[:, :, None] * np.eye(size)
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian, posinf=1e30, neginf=-1e30))
     normal = rng.standard_normal((count, size, copies)) / np.sqrt(np.maximum(values, 12))[:, :, None]
-    reach = np.where(moving, np.geomspace(0.1, 1, copies)[:, None], 1.3)
+    reach = np.where(np.arange(size) < d, np.geomspace(0.1, 1, copies)[:, None], 1.3)
     points = (fits[:, None] + (vectors @ normal).transpose(0, 2, 1) * reach).reshape(-1, size)
     points = 1 - np.abs(1 - np.abs(points))
     log_p = density(points)
@@ -128,7 +132,8 @@ class Particles:
                     weights = np.exp(power * relative)
                     if effective_size(weights) >= min(max(0.12 * own.sum(), 12 * size), own.sum() / 2):
                         break
-                mixture, trusted = Mixture(self.points[own], weights, rng, components), power > 0.4
+                mixture = Mixture(self.points[own], favour_tails(self.points[own], weights), rng, components)
+                trusted = power > 0.4
             if mass > 1e-5 or not trusted:
                 mixtures.append(mixture)
                 masses.append(mass + 0.2 / len(self.proposal.mixtures))
@@ -148,7 +153,7 @@ def adapt(
     for done in range(rounds.stop):
         if done >= rounds.start and particles.efficiency > enough:
             break
-        proposal = particles.refit(rng, max(4, n // 400))
+        proposal = particles.refit(rng, max(4, n // 500))
         particles = Particles.of(target, proposal, n * min(len(proposal.mixtures), 4), rng)
         best = particles if done < rounds.start or particles.efficiency > best.efficiency else best
     return best

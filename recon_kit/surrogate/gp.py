@@ -12,6 +12,7 @@ from .kernel import Frame, Kernel
 from .kriging import STEP, Design, Kriging, trend
 from .tuning import Spectrum, Tuning, bands, tune
 
+NEGLIGIBLE = opt("neg", 1e-3)  # outputs come in units of the error level, so a smaller component cannot matter
 Derivative = tuple[int, int, Array]  # the row of a point, an input axis, and the outputs' derivative (C,)
 
 
@@ -53,12 +54,10 @@ class GaussianProcess:
         )
         rank = max(1, int((sizes > 1e-14 * sizes[0]).sum()))
         components, basis = left[:, :rank] * sizes[:rank], basis[:rank]
-        trust = np.ones((len(observed), 1))
-        trust[: self.design.values, 0] /= np.sqrt(1 + opt("pcaw", 0) * self._remote)
-        linear = self.design.observe(trend(kernel.warp(self.design.nodes))) * trust
-        curved = components * trust - linear @ np.linalg.lstsq(linear, components * trust)[0]
+        linear = self.design.observe(trend(kernel.warp(self.design.nodes)))
+        curved = components - linear @ np.linalg.lstsq(linear, components)[0]
         _, bends, rotation = svd(curved, full_matrices=False, check_finite=False)
-        return components @ rotation.T, rotation @ basis, int((bends > 1e-11 * sizes[0]).sum())
+        return components @ rotation.T, rotation @ basis, int((bends > max(1e-11 * sizes[0], NEGLIGIBLE * min(bends[0], 1))).sum())
 
     def _nuggets(self, tuning: Tuning) -> Array:
         if not tuning.noise or self.design.values <= len(tuning.kernel.power) + 1:
