@@ -34,7 +34,7 @@ class Scale:
         ends = [*np.ravel([np.quantile(post[name], [0.001, 0.999]) for post in posts])]
         ends += [truth] * (truth is not None)
         low, high, declared = min(ends), max(ends), posts[0].problem.parameters.get(name)
-        label = literal(textwrap.fill(caption(posts[0].problem, name), 16, break_long_words=False))
+        label = literal(textwrap.fill(caption(posts[0].problem, name), 14, break_long_words=False))
         if declared and declared.log and high > 10 * low > 0:
             return cls(low / (high / low) ** 0.06, high * (high / low) ** 0.06, True, label)
         margin = 0.06 * (high - low) if varies(np.array(ends)) else 0.1 * abs(high) or 1.0
@@ -60,6 +60,7 @@ class Scale:
         axis.set_major_locator(LogLocator(subs=steps, numticks=5) if self.log else MaxNLocator(4))
         axis.set_minor_locator(NullLocator())
         axis.set_major_formatter(FuncFormatter(self.text))
+        axis.label.set_fontsize(9)
         axis.set_tick_params(labelsize=8, label1On=labelled)
 
 

@@ -46,7 +46,7 @@ def main():
             ours, bare = timings(rk.widgets.explore(problem, source, start=study.best))
             ratios.append(ours / bare)
             print(f"{name}, {kind}: {1e3 * ours:.0f} ms against {1e3 * bare:.0f} ms, ratio {ratios[-1]:.2f}")
-    return max(ratios) > LIMIT
+    return int(max(ratios) > LIMIT)
 
 
 if __name__ == "__main__":

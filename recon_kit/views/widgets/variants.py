@@ -145,7 +145,6 @@ class WhatIf(Panel):
             scale.apply(axes.xaxis)
             axes.tick_params(axis="x", labelrotation=25)
             axes.set_ylabel("density", fontsize=8)
-            axes.xaxis.label.set_fontsize(9)
         axes, data = figure.add_subplot(rows, columns, 1), self.original.problem.data.ravel()
         masked = np.flatnonzero(np.isnan(self.problem.data.ravel()) & ~np.isnan(data))
         axes.plot(data.real, ".", color="black", ms=2)
