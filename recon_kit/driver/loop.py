@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from .study import Study
 
 TYPOS = (NameError, AttributeError, KeyError, TypeError, ImportError, SyntaxError, FileNotFoundError)
+PATIENCE = 8  # unusable runs at the start that are no longer bad luck
 
 
 class Loop:
@@ -55,6 +56,7 @@ class Loop:
             self._failures = [*self._failures, outcome] if outcome.reason else []
             self.report()
             self._give_up_if_broken()
+            self._give_up_if_errorless()
 
     def _worked_before(self) -> bool:
         return any(run.status == "ok" for run in self.study.journal.finished)
@@ -77,8 +79,21 @@ class Loop:
         if not self._failures:
             return
         typo = all(isinstance(outcome.error, TYPOS) for outcome in self._failures)
-        if len(self._failures) >= (BROKEN_LATER if self._worked_before() else BROKEN_AT_START if typo else 8):
+        if len(self._failures) >= (
+            BROKEN_LATER if self._worked_before() else BROKEN_AT_START if typo else PATIENCE
+        ):
             _raise(self._failures[-1], f"The model failed {len(self._failures)} times in a row")
+
+    def _give_up_if_errorless(self) -> None:
+        """No run can fit if sigma vanishes in all of them, as at an output that is always 0."""
+        likelihood = self.study.problem.likelihood
+        results = [run.values for run in self.study.journal.finished if run.values is not None]
+        if len(results) >= PATIENCE and all(likelihood.errorless(values).any() for values in results):
+            channel = likelihood.name(int(likelihood.errorless(results[-1]).argmax()))
+            raise ValueError(
+                f"sigma is 0 for the output of every run, such as at {channel}: "
+                "relative noise needs a floor where the signal is 0. The journal keeps every finished run."
+            )
 
     def verify(self, runs: list[Run], scale: Array, noise: Callable[[], float | None]) -> None:
         """Repeat a stored run, and refuse a model that no longer gives its output.
@@ -111,7 +126,7 @@ class Loop:
             result = outcome.reason or outputs.read(self.study.problem, outcome.output)
             if isinstance(result, Output):
                 return run, np.asarray(result.values)
-        _raise(replace(outcome, reason=result), "The model now fails where it worked before")
+        _raise(replace(outcome, reason=str(result)), "The model now fails where it worked before")
 
 
 def _raise(outcome: Outcome, finding: str) -> NoReturn:

@@ -12,7 +12,8 @@ Array = NDArray[Any]
 def as_numbers(value: Any, what: str) -> Array:
     """A read-only float or complex copy, with NaN wherever a value is missing."""
     try:
-        array = np.asarray(value)
+        masked = np.ma.asarray(value) if isinstance(value, list | tuple) else value  # rows may have masks
+        array = np.asarray(masked)
     except ValueError as error:
         raise ValueError(f"{what} must be rectangular: fill short rows with NaN") from error
     if array.dtype.kind == "O":
@@ -26,20 +27,24 @@ def as_numbers(value: Any, what: str) -> Array:
     if array.dtype.kind not in "biufc":
         raise TypeError(_not_a_number(what, array.flat[0].item() if array.size else array))
     array = array.astype(complex if array.dtype.kind == "c" else float)
-    array[np.ma.getmaskarray(value) if np.ma.isMaskedArray(value) else False] = np.nan
+    array[np.ma.getmaskarray(masked) if np.ma.isMaskedArray(masked) else False] = np.nan
     array.flags.writeable = False
     return array
 
 
 def _not_a_number(what: str, item: object) -> str:
     hint = "; for text with decimal commas, read the file with pandas.read_csv(..., decimal=',')"
-    return f"{what} must be numbers, but holds {item!r:.40} ({type(item).__name__}){hint * isinstance(item, str)}"
+    found = f"{item!r:.40} ({type(item).__name__})"
+    return f"{what} must be numbers, but holds {found}{hint * isinstance(item, str)}"
 
 
-def aligned(value: Any, data: Any) -> Any:
-    """Reorder a pandas object that has the data's labels in another order, as pandas would."""
-    if hasattr(value, "reindex") and hasattr(data, "reindex"):
-        for axis, (own, wanted) in enumerate(zip(value.axes, data.axes)):
+def aligned(value: Any, data: Any, along: tuple[int, int] = (0, 1)) -> Any:
+    """Reorder a pandas object that has the data's labels in another order, as pandas would.
+
+    `along` names the data's axis that each of the value's axes runs along.
+    """
+    if hasattr(value, "axes") and hasattr(data, "axes"):
+        for axis, (own, wanted) in enumerate(zip(value.axes, [data.axes[i] for i in along if i < data.ndim])):
             if own.is_unique and len(own) == len(wanted) and own.isin(wanted).all():
                 value = value.reindex(wanted, axis=axis)
     return value

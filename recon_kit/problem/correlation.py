@@ -37,7 +37,7 @@ def from_covariance(cov: Array, observed: Array) -> tuple[Array, Whitener]:
 
 
 def predecessors(observed: Array, lines: Array, x: Array) -> tuple[Array, Array]:
-    """For each observed channel, the observed one before it in its line, and the gap (infinite for a first)."""
+    """For each observed channel, the one before it in its line, and the gap (infinite for a first)."""
     position = np.flatnonzero(observed[lines])
     channel = (np.cumsum(observed) - 1)[lines.ravel()[position]]
     line, place = np.divmod(position, len(x))

@@ -7,7 +7,7 @@ import numpy as np
 
 from . import correlation
 from .arrays import Array, aligned, as_numbers
-from .noise import ErrorModel, Gaussian, Levels
+from .noise import ErrorModel, Gaussian, Groups, Levels
 
 Residuals = Callable[[Array, Array], tuple[Array, Array]]
 
@@ -25,13 +25,15 @@ class Likelihood:
         self.observed = self._spread(~np.isnan(data)[None])[0]
         self._keep = slice(None) if self.observed.all() else self.observed
         self.target = np.where(self.observed, self.channels(data[None])[0], 0)
-        self._sigma = (
-            noise.sigma if callable(noise.sigma) else self._known_sigma(aligned(noise.sigma, source))
+        sigma = (
+            Groups(aligned(noise.sigma.labels, source)) if isinstance(noise.sigma, Groups) else noise.sigma
         )
+        self._sigma = sigma if callable(sigma) else self._known_sigma(aligned(sigma, source))
         self._sd: Any = None
         self._whiten: correlation.Whitener | None = None
         if noise.cov is not None:
-            self._sd, self._whiten = correlation.from_covariance(noise.cov, self.observed)
+            cov = as_numbers(aligned(noise.cov, source, along=(0, 0)), "cov")
+            self._sd, self._whiten = correlation.from_covariance(cov, self.observed)
         self.lines, positions = self._lines(x)
         self.previous, self.gap = correlation.predecessors(self.observed, self.lines, positions)
         if noise.correlated:
@@ -42,6 +44,8 @@ class Likelihood:
         values = as_numbers(sigma, "sigma")
         if values.ndim and values.squeeze().shape == np.empty(self.shape).squeeze().shape:
             values = values.reshape(self.shape)  # a column beside a vector
+        elif values.ndim > len(self.shape) and values.size > 1:
+            raise ValueError(f"sigma has shape {values.shape}, which does not fit the data's {self.shape}")
         elif values.ndim == 1 and self.shape.count(len(values)) > 1:
             raise ValueError(
                 f"sigma of shape {values.shape} could be per row or per column: give it two axes"
@@ -72,6 +76,12 @@ class Likelihood:
             value = np.broadcast_to(sigma[0], self.observed.shape)[bad[0]]
             cure = "; relative noise needs a floor where the signal is 0" * callable(self.noise.sigma)
             raise ValueError(f"sigma must be positive, but is {value:g} at channel {self.name(bad[0])}{cure}")
+
+    def errorless(self, output: Array) -> Array:
+        """Which channels (C,) have a sigma of 0 at `output`, as relative noise has where the signal is 0."""
+        with np.errstate(all="ignore"):
+            sigma = self.sigma(self.channels(output[None]), np.full((1, len(self.noise.parameters)), 0.5))
+        return self.observed & (sigma[0] == 0)
 
     def name(self, channel: int) -> str:
         """A channel as the user would index it."""
@@ -149,7 +159,7 @@ class Likelihood:
             return None
         middle = np.full((1, len(self.noise.parameters)), 0.5)
         whitened, rest = self.residuals(np.vstack([basis, miss]), middle)
-        rotated, count = np.linalg.qr(whitened.T, mode="r").T, whitened.shape[1]
+        rotated, count = np.transpose(np.linalg.qr(whitened.T, mode="r")), whitened.shape[1]
 
         def residuals(weights: Array, levels: Array) -> tuple[Array, Array]:
             scale = np.broadcast_to(factor(levels), len(weights))

@@ -1,16 +1,28 @@
 """Error models: how the data scatter about the simulator's output."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 from scipy.special import digamma, gammaln
 
-from .arrays import Array, as_numbers
+from .arrays import Array
 from .parameter import Parameter, split_declared
 
 Levels = dict[str, Any]
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
+
+
+class Groups:
+    """sigma(f, c) with one parameter for each distinct label."""
+
+    def __init__(self, labels: Any) -> None:
+        self.labels, text = deepcopy(labels), np.asarray(labels).astype(str)
+        self.members = {f"sigma_{label}".rstrip("_"): text == label for label in dict.fromkeys(text.flat)}
+
+    def __call__(self, f: Array, c: Levels) -> Any:
+        return sum(c[name] * member for name, member in self.members.items())
 
 
 class ErrorModel:
@@ -22,7 +34,7 @@ class ErrorModel:
     """
 
     log = False  # whether sigma describes the scatter of the logarithm
-    cov: Array | None = None
+    cov: Any = None
     correlated = False
 
     def __init__(
@@ -34,15 +46,13 @@ class ErrorModel:
         if isinstance(sigma, Parameter):
             if sigma.low < 0:
                 raise ValueError(f"sigma must be positive, but its lower bound is {sigma.low:g}")
-            labels = np.asarray("" if groups is None else groups).astype(str)
-            members = {f"sigma_{label}".rstrip("_"): labels == label for label in dict.fromkeys(labels.flat)}
-            for name in members:
+            self.sigma: Any = Groups("" if groups is None else groups)
+            for name in self.sigma.members:
                 self._declare(name, sigma)
-            self.sigma: Any = lambda f, c: sum(c[name] * member for name, member in members.items())
         elif isinstance(sigma, tuple) and len(sigma) == 2:
             raise TypeError("sigma as a pair is ambiguous: use Parameter(low, high), or a list of two values")
         else:
-            self.sigma = sigma
+            self.sigma = sigma if callable(sigma) else deepcopy(sigma)
 
     def _declare(self, name: str, value: Any) -> None:
         if name in self.parameters or name in self.fixed:
@@ -107,7 +117,7 @@ class Gaussian(ErrorModel):
         if cov is not None and correlation is not None:
             raise ValueError("give either cov or correlation, not both")
         super().__init__(1.0 if sigma is None else sigma, parameters, groups=groups)
-        self.cov = None if cov is None else as_numbers(cov, "cov")
+        self.cov = deepcopy(cov)
         self.correlated = correlation is not None
         if np.ndim(correlation) > 1:
             raise TypeError("correlation is a length; pass a correlation matrix as cov, beside sigma")

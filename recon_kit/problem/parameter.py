@@ -36,8 +36,9 @@ class Parameter:
         if self.log and low <= 0:
             raise ValueError(f"log=True needs positive bounds, but low is {low:g}")
         if self.prior is not None:
-            if not hasattr(self.prior, "logpdf") or not hasattr(self.prior, "support"):
-                raise TypeError("prior must be a continuous scipy.stats distribution, such as norm(0, 1)")
+            continuous = hasattr(self.prior, "logpdf") and hasattr(self.prior, "support")
+            if not continuous or getattr(self.prior, "numargs", False) or np.ndim(self.prior.support()) > 1:
+                raise TypeError("prior must be one continuous scipy.stats distribution, such as norm(0, 1)")
             mass = abs(np.diff(self._tail(low, high)[0])[0])
             if not mass > 1e-100:
                 raise ValueError(f"the prior has no mass between the bounds {low:g} and {high:g}")

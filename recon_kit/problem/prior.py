@@ -47,9 +47,8 @@ class Prior:
         # A density in physical units gains dx/du on the cube, whose logarithm is linear in u.
         stretched = [(i in given, p) for i, p in enumerate(self.parameters)]
         self.tilt = np.array([p.span if has and p.log else 0.0 for has, p in stretched])
-        self._offset = sum(
-            np.log(p.span * (p.low if p.log else 1)) - p.log_mass for has, p in stretched if has
-        )
+        self.log_stretch = sum(np.log(p.span * (p.low if p.log else 1)) for has, p in stretched if has)
+        self._offset = self.log_stretch - sum(p.log_mass for p in self.parameters)
         self.constraints = [self._batched(constraint) for constraint in constraints]
         self.draw(1, np.random.default_rng(0))  # refuse an empty prior now
 
@@ -71,6 +70,8 @@ class Prior:
         def at_once(points: Array) -> Array:
             return np.asarray(constraint(self.params(points)), dtype=bool)
 
+        if not callable(constraint):
+            raise TypeError(f"a constraint must be a function of the parameters, not {constraint!r}")
         trial = np.random.default_rng(0).random((256, self.d))
         try:
             answer = constraint(self.params(trial[0]))
@@ -98,7 +99,7 @@ class Prior:
 
     def allows(self, points: Array) -> Array:
         """Which rows lie in the cube and meet the constraints."""
-        allowed = ((points >= 0) & (points <= 1)).all(axis=1)
+        allowed = np.asarray(((points >= 0) & (points <= 1)).all(axis=1))
         for constraint in self.constraints:
             allowed[allowed] = constraint(points[allowed])
         return allowed
@@ -139,6 +140,16 @@ class Prior:
             )
             raise ValueError(f"none of 100,000 random points {cause}: the prior has no mass there")
         return np.resize(points, (n, len(self.names)))
+
+    @cached_property
+    def spread(self) -> Array:
+        """Each parameter's standard deviation."""
+        return self.draw(4000, np.random.default_rng(0)).std(axis=0) + 1e-12
+
+    @property
+    def extent(self) -> Array:
+        """How much of its range each model parameter's prior really uses: 1 if it is flat."""
+        return np.minimum(self.spread[: self.d] * np.sqrt(12), 1)
 
     @cached_property
     def log_mass(self) -> tuple[float, float]:

@@ -51,10 +51,10 @@ class Problem:
         constraints = (constraints,) if callable(constraints) else tuple(constraints)
         self.prior = Prior(self.parameters, len(free), fixed, joint_priors or {}, constraints)
         self.likelihood = Likelihood(self.noise, self.data, self.x, data)
-        self.arguments = MappingProxyType(
+        self.arguments: Mapping[str, Any] = MappingProxyType(
             {
-                "parameters": dict(parameters),
-                "data": data.copy() if hasattr(data, "reindex") else self.data,
+                "parameters": {name: (free | fixed)[name] for name in parameters},
+                "data": data.copy() if hasattr(data, "axes") else self.data,
                 "noise": noise,
                 "x": self.x,
                 "joint_priors": dict(joint_priors or {}),
@@ -113,7 +113,8 @@ class Problem:
             return -np.inf
         misses = likelihood.target - likelihood.channels(self.read_output(output)[None])
         z, rest = likelihood.residuals(misses, point[:, len(self.names) :])
-        return float((self.prior.log_density(point) - point @ self.prior.tilt - rest)[0] - (z**2).sum() / 2)
+        stretch = point @ self.prior.tilt + self.prior.log_stretch
+        return float((self.prior.log_density(point) - stretch - rest)[0] - (z**2).sum() / 2)
 
     def __repr__(self) -> str:
         from .display import describe
