@@ -1,6 +1,7 @@
 """The journal's runs as one problem sees them: unit coordinates, channels and the quality of fit."""
 
 from collections.abc import Sequence
+from copy import copy
 from itertools import compress, groupby
 
 import numpy as np
@@ -62,6 +63,7 @@ class Archive:
         self.levels, self.cost = np.empty((0, len(problem.noise_names))), np.empty(0)
         self.finished: list[Run] = []
         self._unusable = self.failures
+        self.sloped = np.empty((0, self.d), dtype=bool)  # which derivatives each run has
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -86,20 +88,27 @@ class Archive:
         channels = [likelihood.channels(np.asarray(run.values)[None])[0] for run in runs]
         # Such as a negative output under LogNormal, or one whose square would overflow.
         good = np.array([np.abs(c[likelihood.observed]).max() < 1e140 for c in channels], dtype=bool)
-        levels, cost = self._fit_levels(points[good], list(compress(channels, good)))
-        self.runs, self.channels = (
-            [*self.runs, *compress(runs, good)],
-            [*self.channels, *compress(channels, good)],
-        )
-        self.points, self._unusable = (
-            np.vstack([self.points, points[good]]),
-            np.vstack([self._unusable, points[~good]]),
-        )
-        self.levels, self.cost = np.vstack([self.levels, levels]), np.append(self.cost, cost)
+        self._append(list(compress(runs, good)), points[good], list(compress(channels, good)))
+        self._unusable = np.vstack([self._unusable, points[~good]])
         self.failures = np.vstack([self._unusable, self.locate(_telling_failures(finished))[1]])
-        if len(self) and np.isfinite(self.cost).any():
-            self.misfit = Misfit.of(self.problem, self.channels[self.best], self.levels[self.best])
         self.finished = finished
+
+    def imagining(self, points: Array, channels: Array) -> "Archive":
+        """A copy in which predicted outputs stand as runs."""
+        other = copy(self)
+        other._append([Run(-1, {})] * len(points), points, list(channels))
+        return other
+
+    def _append(self, runs: list[Run], points: Array, channels: list[Array]) -> None:
+        names, seen = self.problem.names, ~np.isnan(self.problem.data)
+        sloped = [n in run.jacobian and np.isfinite(run.jacobian[n][seen]).all() for run in runs for n in names]
+        levels, cost = self._fit_levels(points, channels)
+        self.runs, self.channels = self.runs + runs, self.channels + channels
+        self.points, self.levels = np.vstack([self.points, points]), np.vstack([self.levels, levels])
+        self.sloped = np.vstack([self.sloped, np.array(sloped, dtype=bool).reshape(-1, self.d)])
+        self.cost = np.append(self.cost, cost)
+        if np.isfinite(self.cost).any():
+            self.misfit = Misfit.of(self.problem, self.channels[self.best], self.levels[self.best])
 
     def _fit_levels(self, points: Array, channels: list[Array]) -> tuple[Array, Array]:
         full = self.with_levels(points)
@@ -127,11 +136,16 @@ class Archive:
         """How many runs have finished, usable or not."""
         return len({run.id for run in self.finished})
 
+    def directions(self, pending: Array) -> Array:
+        """Rows that span the directions in which the runs, with `pending` ones, determine the slope."""
+        points = np.vstack([self.points, pending])
+        return np.vstack([points - points[:1], np.eye(self.d)[self.sloped.any(axis=0)]])
+
     @property
     def ready(self) -> bool:
         """Whether the runs determine a linear model, which is the least that a surrogate needs."""
-        spans = len(self) > self.d and np.linalg.matrix_rank(self.points - self.points[0], tol=1e-7) == self.d
-        return bool(spans and np.isfinite(self.cost).any())
+        usable = np.isfinite(self.cost).any()
+        return bool(usable and np.linalg.matrix_rank(self.directions(self.points[:0]), tol=1e-7) == self.d)
 
     def with_levels(self, points: Array) -> Array:
         """Points with the best run's error parameters appended."""
@@ -167,3 +181,8 @@ def spread_out(points: Array, count: int, gap: float = 0.0, least: int = 1) -> A
         chosen.append(int(distance.argmax()))
         distance = np.minimum(distance, np.linalg.norm(points - points[chosen[-1]], axis=1))
     return np.array(chosen)
+
+
+def near(points: Array, point: Array, distance: float) -> bool:
+    """Whether any of `points` is within `distance` of `point` along every axis."""
+    return bool((np.abs(points - point).max(axis=1) < distance).any())

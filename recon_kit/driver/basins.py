@@ -11,7 +11,7 @@ from ..samplers.density import Density
 from ..samplers.descent import descend
 from ..samplers.proposal import cost_range
 from ..surrogate import Tuning
-from .archive import Archive, spread_out
+from .archive import Archive, near, spread_out
 from .emulator import Emulator, noise_scale, output_distance
 from .search import Descent
 from .signature import resemblance
@@ -22,15 +22,18 @@ def quota(archive: Archive) -> float:
     misfit = archive.misfit
     # A fit that follows nearly all of the data's variation points to a flawed model, not to another basin.
     severity = np.clip(misfit.unexplained / 0.3, 1e-3, 1) ** 0.4
-    return archive.d + 2 + 30 * (archive.d + 4) * misfit.suspicion**2 * severity
+    return archive.d + 2 + 25 * (archive.d + 4) * misfit.suspicion**2 * severity
 
 
-def effort(archive: Archive, good: Array) -> float:
-    """How many runs went outside the `good` fits, counting one that is near an earlier run in part."""
-    inside = archive.points[good][:200]
-    points = np.vstack([inside, archive.points[~good], archive.failures])[:1500]
+def effort(archive: Archive) -> float:
+    """How much of the prior the runs have seen: each counts by its distance from those before it.
+
+    That is independent of the data, so the same runs also clear a later measurement.
+    """
+    points = np.vstack([archive.points, archive.failures])[:1500] / archive.problem.prior.extent
     distance = np.where(np.tri(len(points), k=-1, dtype=bool), cdist(points, points, "chebyshev"), np.inf)
-    return float(np.clip(distance.min(axis=1)[len(inside) :] / 0.3, 0.3, 1).sum())
+    worth = 1 + opt("jw", 2.5) * archive.sloped[[run.id >= 0 for run in archive.runs]].mean()  # derivatives tell of a run's surroundings too
+    return float(worth * np.clip(distance.min(axis=1)[1:] / 0.3, opt("floor", 0.1), 1).sum())
 
 
 def mirror_images(archive: Archive, points: Array) -> Array:
@@ -75,7 +78,7 @@ class Survey:
         # Around a false minimum there is no posterior to complete: only a much better fit counts.
         self._margin = -0.05 * archive.misfit.squares if archive.misfit.suspect else cost_range(archive.d)
         self._good = archive.cost <= archive.cost.min() + max(self._margin, 0)
-        self.effort, self.quota = effort(archive, self._good) + len(pending), quota(archive)
+        self.effort, self.quota = effort(archive) + len(pending), quota(archive)
         self._taken = np.vstack([archive.points, archive.failures, pending])
         self.point: Array | None = None
         if self.effort < 2 * self.quota + 4 * archive.d + 10:  # even promises must end
@@ -104,7 +107,9 @@ class Survey:
         return np.nan_to_num((np.sqrt(squares) - allowed / (1 + self.archive.misfit.suspect)) / error, nan=np.inf)
 
     def _novelty(self, points: Array) -> Array:
-        return cdist(points, self._taken, "chebyshev").min(axis=1) * (self.archive.failure_odds(points) < 0.9)
+        extent = self.archive.problem.prior.extent
+        distance = cdist(points / extent, self._taken / extent, "chebyshev").min(axis=1)
+        return distance * (self.archive.failure_odds(points) < 0.9)
 
     def _apart(self, points: Array) -> Array:
         """Which points the surrogate parts from the nearest good run by a hill."""
@@ -184,12 +189,12 @@ class Rival:
         excess, better = archive.cost[descent.centre] - best, archive.cost < archive.cost[descent.centre]
         if not better.any() or self._steps > 4 * d + 4:
             return None
-        self.last = descent.propose(archive, rng)
-        merging = np.abs(archive.points[better] - self.last).max(axis=1).min() < 0.05
-        if merging or descent.gain < max(0.5, 0.1 * excess):
+        step = descent.propose(archive, rng, max(0.5, 0.1 * excess))
+        if step is None or near(archive.points[better], step.point, 0.05):
             return None
+        self.last = step.point
         (end,), (cost,) = descend(descent.density, archive.full(descent.centre)[None], steps=20, tolerance=0.1)
-        returns = np.abs(archive.points[archive.cost < best + cost_range(d)] - end[:d]).max(axis=1).min() < 0.1
+        returns = near(archive.points[archive.cost < best + cost_range(d)], end[:d], 0.1)
         if suspect:
             return None if returns and descent.kept > 0.5 else self.last
         return None if returns or cost > best + max(cost_range(d), 0.1 * excess) else self.last

@@ -37,7 +37,7 @@ class Magnitudes:
     def frame(self, points: Array) -> tuple[Array, Frame]:
         """The GP's inputs, and a frame around the first."""
         inputs, stretch = self(points), np.abs(self.slope(points.mean(axis=0).clip(0, 1)))
-        spread = np.sqrt(((inputs - inputs[0]) ** 2).mean(axis=0)) / stretch + 1e-12
+        spread = np.sqrt(((inputs - inputs[0]) ** 2).mean(axis=0)) / stretch + (1e-12 if len(points) > 1 else 0.1)
         # Runs lie close along a well-determined parameter however smooth it is, so lean towards equal scales.
         spread = np.sqrt(spread * np.sqrt((spread**2).mean()))
         return inputs, Frame(inputs[0], spread * stretch, np.where(self.log, 0.0, 1.0))
@@ -82,7 +82,8 @@ class Emulator:
         outputs = np.array([archive.channels[i] for i in self.rows])
         self._known = np.isfinite(outputs).all(axis=0)
         outputs[:, ~self._known] = 1
-        self.one_signed = bool((outputs * np.sign(outputs[0]) > 0).all()) and not self.problem.noise.log
+        sizes = outputs * np.sign(outputs[0]) / scale  # a channel far below the others would be all rounding
+        self.one_signed = sizes.min() > 0 and sizes[0].min() > 1e-7 * sizes[0].max() and not self.problem.noise.log
         self._centre, self.logs = outputs[0].copy(), logs and self.one_signed
         derivatives = [
             (i, j, slope / scale * (outputs[0] / outputs[i] if self.logs else 1))
@@ -111,13 +112,12 @@ class Emulator:
         for i, row in enumerate(self.rows):
             run, stretch = archive.runs[row], self._magnitudes.slope(archive.points[row])
             for j, name in enumerate(self.problem.names):
-                if name in run.jacobian and len(found) + len(self.rows) < MAX_OBSERVATIONS:
+                if archive.sloped[row, j] and len(found) + len(self.rows) < MAX_OBSERVATIONS:
                     p = self.problem.parameters[name]
                     slope = likelihood.flatten(run.jacobian[name][None])[0] * p.span / stretch[j]
                     slope = slope * (run.params[name] if p.log else 1)
                     slope = slope / np.exp(archive.channels[row]) if self.problem.noise.log else slope
-                    if np.isfinite(slope[self._known]).all():
-                        found.append((i, j, np.where(self._known, slope, 0)))
+                    found.append((i, j, np.where(self._known & np.isfinite(slope), slope, 0)))
         return found
 
     def weights(self, points: Array) -> Array:
@@ -148,10 +148,10 @@ class Emulator:
         """The variance that all channels share, (n,)."""
         return self.gp.variance(self._magnitudes(points))
 
-    def covariance(self, points: Array, given: int = 0) -> Array:
-        """The covariance whose diagonal is `variance`, of the points after the first `given`, once those are run."""
-        full = self.gp.covariance(self._magnitudes(points))
-        if not given:
-            return full
-        block = full[:given, :given] + (self.gp.nugget + 1e-9 * np.diag(full)[:given].max()) * np.eye(given)
+    def covariance(self, points: Array, pending: Array | None = None) -> Array:
+        """The covariance whose diagonal is `variance`, as it will be once the `pending` points are run."""
+        if pending is None or not (given := len(pending := pending[-64:].clip(0, 1))):
+            return self.gp.covariance(self._magnitudes(points))
+        full = self.gp.covariance(self._magnitudes(np.vstack([pending, points])))
+        block = full[:given, :given] + (self.gp.nugget + 1e-9 * np.abs(full[:given]).max()) * np.eye(given)
         return full[given:, given:] - full[given:, :given] @ np.linalg.solve(block, full[:given, given:])

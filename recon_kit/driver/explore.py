@@ -36,7 +36,7 @@ class Exploration:
 
     def propose(self, pending: Array) -> Array:
         """The point whose run most lowers the variance over the prior, given the pending runs."""
-        covariance = self.emulator.covariance(np.vstack([pending, self.points]), len(pending))
+        covariance = self.emulator.covariance(self.points, pending)
         variance = np.maximum(np.diag(covariance), 0) + 1e-300
         gains = (
             (covariance**2).sum(axis=0) / (variance + self.emulator.gp.nugget) if self.tested else variance

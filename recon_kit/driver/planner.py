@@ -9,7 +9,7 @@ from .._opt import opt
 from ..problem import Array
 from ..samplers.proposal import cost_range
 from ..surrogate import Tuning
-from .archive import Archive
+from .archive import Archive, near, spread_out
 from .basins import Rival, Survey
 from .emulator import Emulator
 from .explore import ERROR_LIMIT, Exploration
@@ -42,7 +42,12 @@ class Review:
     @cached_property
     def survey(self) -> Survey:
         """Of the other basins."""
-        return Survey(self.archive, self.archive.points[:0], self._rng(1))
+        archive = self.archive
+        if self.refinement.accurate:  # then its optima are as good as runs, which saves reuse a call
+            optima = self.refinement.optima[:, : archive.d]
+            optima = optima[spread_out(optima, 8, 0.03)]
+            archive = archive.imagining(optima, self.emulator.channels(optima))
+        return Survey(archive, archive.points[:0], self._rng(1))
 
     @cached_property
     def exploration(self) -> Exploration:
@@ -95,7 +100,7 @@ class Planner:
         point, done = stages[self.goal](pending)
         self._resumed, self.stage = False, "done" if done else self.stage
         taken = np.vstack([archive.points, archive.failures, pending])
-        while np.abs(taken - point).max(axis=1).min() < 1e-12:
+        while near(taken, point, 1e-12):
             point = point + 1e-3 * (archive.problem.prior.draw(1, self._rng)[0, : archive.d] - point)
             point = point if archive.problem.prior.allows(point[None])[0] else taken[0]
         return point, done
@@ -113,34 +118,28 @@ class Planner:
         archive, self.stage = self.archive, "search"
         if self._descent is not None:
             self._descent.learn(archive)
-        if (
-            self._descent is None
-            or np.abs(archive.points[[archive.best, self._descent.centre]].T @ [1, -1]).max()
-            > self._descent.radius
-        ):
-            self._descent = Descent(archive.best)
-        descent, descent.centre = self._descent, archive.best
-        point = descent.propose(archive, self._rng, tolerance)
-        if descent.gain < tolerance:
+        descent = self._descent
+        if descent is None or not near(archive.points[[descent.centre]], archive.points[archive.best], descent.radius):
+            descent = self._descent = Descent(archive.best)
+        descent.centre = archive.best
+        if (step := descent.propose(archive, self._rng, tolerance)) is None:
             return None
-        taken = np.vstack([pending, archive.failures])
-        if (np.abs(taken - point).max(axis=1) < 0.3 * descent.length).any():
-            return descent.beside(archive, point, pending, self._rng)
-        return point
+        if near(pending, step.point, 0.3 * step.length):
+            return descent.beside(archive, step, pending, self._rng)
+        return step.point
 
     def _search(self, pending: Array) -> Array | None:
         """Descend until progress is slow, then look elsewhere, then finish the best descent."""
         archive = self.archive
         if self._improved(self._stalled_at):
-            slow = opt("stall", 0.02) * archive.misfit.squares * archive.misfit.suspect
+            misfit = archive.misfit  # a poor fit in a suspect minimum is not worth polishing yet
+            slow = 0.02 * misfit.squares * (misfit.suspect and misfit.unexplained > 0.02)
             if (point := self._descend(pending, max(self._tolerance, slow))) is not None:
                 return point
             self._stalled_at, self._rival = archive.cost.min(), None
         if self._improved(self._surveyed_at):
             self.stage = "other basins"
-            if self._rival is not None and not len(
-                pending[np.abs(pending - self._rival.last).max(axis=1) < 1e-9]
-            ):
+            if self._rival is not None and not near(pending, self._rival.last, 1e-9):
                 if (point := self._rival.propose(archive, self._rng)) is not None:
                     return point
                 self._rival = None
@@ -168,7 +167,7 @@ class Planner:
         if len(self.archive) < 1.05 * self._tuned_at - 1:
             return 0
         first, self._tuned_at = not self._tuned_at, len(self.archive)
-        return 60 if first else opt("psteps", 15)
+        return 60 if first else opt("psteps", 30)
 
     def _posterior(self, pending: Array) -> tuple[Array, bool]:
         archive = self.archive
@@ -182,7 +181,7 @@ class Planner:
             self._calm = {*self._calm, len(archive)} if refinement.settled else set()
             if self.stuck:
                 return refinement.propose(pending), True
-            if len(self._calm) < opt("row", 2):
+            if len(self._calm) < opt("row", 2) - archive.sloped.all():
                 return refinement.propose(pending), False
         refinement = self.review.refinement
         self._show(refinement)
@@ -199,8 +198,7 @@ class Planner:
         point, doubt = self._descent.probe(archive, pending, self._rng)
         if doubt > 10 * MAP_TOLERANCE:
             return point, False
-        other = self._second_opinion()
-        return (point, True) if other is None else (other, False)
+        return point, True
 
     def _explore(self, pending: Array) -> tuple[Array, bool]:
         if not (self._resumed and self.review.exploration.settled):

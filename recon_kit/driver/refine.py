@@ -14,7 +14,8 @@ from .archive import Archive, spread_out
 from .emulator import WILD, Emulator, output_distance
 
 POWER = opt("power", 0.6)  # tempering, so that particles reach past the tails
-SHARE_LIMIT = opt("lim", 0.02)
+SHARE_LIMIT = opt("lim", 0.025)
+BLUR = 0.3  # the share per unit of chi-squared that the surrogate's error adds, which shifts no marginal
 FAILING_LIMIT = 0.02
 PARTICLES = opt("np", 500)
 
@@ -35,7 +36,8 @@ def calibration(emulator: Emulator, archive: Archive) -> float:
     ratios = emulator.gp.miscalibration()
     near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
     near[: archive.d + 2] = True
-    return float(max(ratios[near].mean(), opt("calmin", 1)))
+    # A kernel tuned to the same runs flatters them; the errors that come from noise are known better.
+    return float(max(ratios[near].mean(), 1) * (1 if emulator.gp.noise > 0.01 else opt("flatter", 2)))
 
 
 class Widened(Density):
@@ -48,7 +50,8 @@ class Widened(Density):
         weights = emulator.weights(mode[None, : self.d]) + np.vstack([0 * loadings[:1], steps * loadings])
         z = emulator.residuals(weights, np.tile(mode[self.d :], (len(weights), 1)))[0]
         _, sizes, directions = np.linalg.svd(np.nan_to_num((z[1:] - z[0]) / steps), full_matrices=False)
-        self.directions, self.powers = directions[:16], inflation * sizes[:16] ** 2
+        count = min(48, max(1, (sizes > 0.003 * sizes[0]).sum()))
+        self.directions, self.powers = directions[:count], inflation * sizes[:count] ** 2
 
     def parts(self, points: Array) -> tuple[Array, Array, Array]:
         """The surrogate's own log density, the residuals along the directions, and their variances."""
@@ -80,29 +83,34 @@ def statistics(points: Array, weights: Array) -> Array:
     return functions - (functions @ weights)[:, :, None]
 
 
+def _sides(points: Array) -> Array:
+    return np.hstack([points, -points])
+
+
 class Refinement:
     """Particles on the surrogate's widened posterior, and each parameter's `share`: how far the surrogate's
     error may move its mean, width or tails, in posterior standard deviations."""
 
     def __init__(
-        self, archive: Archive, emulator: Emulator, rng: np.random.Generator, proposal: Proposal | None = None
+        self, archive: Archive, emulator: Emulator, rng: np.random.Generator
     ) -> None:
         self.archive, self.emulator, density = archive, emulator, Density(emulator)
         size = archive.d + archive.levels.shape[1]
-        decent = np.argsort(archive.cost)[
-            : max(1, (archive.cost < archive.cost.min() + 3 * cost_range(size)).sum())
-        ]
+        order = np.argsort(archive.cost)[: np.isfinite(archive.cost).sum()]
+        decent = order[: max(8, (archive.cost < archive.cost.min() + 3 * cost_range(size)).sum())]
         starts = archive.full(decent[spread_out(archive.points[decent], 16)])
-        self.optima, costs = descend(density, starts, steps=30, tolerance=0.01)
-        self.inflation = calibration(emulator, archive) * opt("infl", 1.0)
-        self.widened = Widened(emulator, self.optima[costs.argmin()], self.inflation)
+        optima, costs = descend(density, starts, steps=30, tolerance=0.01)
+        self.optima = optima[np.argsort(costs)][: (costs <= costs.min() + cost_range(size) + 4).sum()]
+        self.inflation = calibration(emulator, archive)
+        self.widened = Widened(emulator, self.optima[0], self.inflation)
         start = Proposal.around(density, self.optima, rng, opt("rto", 64))
         self.particles = adapt(
             lambda points: POWER * self.widened(points), start, rng, max(1500, 150 * size), range(1, 5), 0.2
         )
+        self._floor = self.particles.log_p.max() / POWER - 2 * cost_range(size)
         self._thin(rng)
         self._assess()
-        self.unprobed = self._unprobed_sides(rng)
+        self.unprobed = self._unprobed_ends(rng)
 
     def _thin(self, rng: np.random.Generator) -> None:
         """Keep as many particles as a dense covariance allows, weighted to the untempered posterior."""
@@ -117,41 +125,34 @@ class Refinement:
         self.weights /= self.weights.sum()
 
     def _assess(self) -> None:
-        _, along, variances = self.widened.parts(self.points)
+        along, variances = self.widened.parts(self.points)[1:]
         # To first order, an error g in a direction changes log p by g times the residual along it.
         self._pull = np.sqrt(self.widened.powers / (1 + variances)) * along
-        self._loads = statistics(self.points, self.weights) * self.weights
-        self._error = variances.sum(axis=1)
+        self._loads = (statistics(self.points, self.weights) * self.weights).reshape(-1, len(self.points))
         self._covariance = self.emulator.covariance(self.points[:, : self.archive.d])
-        loads = self._loads.reshape(-1, len(self.points))
-        moves = ((loads @ (self._covariance * (self._pull @ self._pull.T))) * loads).sum(axis=1)
-        self._moves = np.maximum(moves, 0)
+        of_log_p = self._covariance * (self._pull @ self._pull.T)
+        self._moves = np.maximum(((self._loads @ of_log_p) * self._loads).sum(axis=1), 0)
+        self.evidence_error = float(np.sqrt(abs(self.weights @ of_log_p @ self.weights)))
         self.shares = np.sqrt(self._moves.reshape(-1, 4).max(axis=1))
         if self.emulator.gp.dof < 4:  # too few runs to tell how large the errors are
             self.shares += np.inf
-        spread = self.weights[:, None] * self._pull
-        self.evidence_error = float(np.sqrt(abs((spread * (self._covariance @ spread)).sum())))
-        self.blur = float(self.weights @ self._error)
-        self.edge = float(np.quantile(self._error, 0.99))
-        self.share = float(
-            max(self.shares.max(), opt("blurw", 0.3) * self.blur, opt("edgew", 0.0) * np.sqrt(self.edge))
-        )
+        self._blur = float(self.weights @ variances.sum(axis=1))
+        self.share = float(max(self.shares.max(), BLUR * self._blur))
 
-    def _unprobed_sides(self, rng: np.random.Generator) -> Array:
-        """For each end of a marginal that no run has reached, which particles lie there: (ends, n).
+    def _unprobed_ends(self, rng: np.random.Generator) -> Array:
+        """Which ends of the marginals (2 d,) no run has reached.
 
         The surrogate's own variance cannot see mass that it misses, so only a true run can clear an end. That
         run must fit the data, unless the surrogate is accurate all around the posterior and not just along it.
         """
         archive, points = self.archive, self.points[:, : self.archive.d]
-        sides, runs = np.hstack([points, -points]), np.hstack([archive.points, -archive.points])
-        ends = np.quantile(sides, opt("end", 0.95), axis=0, weights=self.weights, method="inverted_cdf")
-        around = np.clip(
-            self.weights @ points + 1.5 * (rng.permuted(points, axis=0) - self.weights @ points), 0, 1
-        )
+        level = 0.95 - 0.2 * archive.sloped.mean()  # derivatives reach beyond their run
+        self._ends = np.quantile(_sides(points), level, axis=0, weights=self.weights, method="inverted_cdf")
+        centre, runs = self.weights @ points, archive.points
+        around = np.clip(centre + 1.5 * (rng.permuted(points, axis=0) - centre), 0, 1)
         if np.quantile(self.emulator.variance(around), 0.9) * self.widened.powers.sum() > opt("around", 0.01):
             runs = runs[archive.cost < archive.cost.min() + 3 * cost_range(archive.d)]
-        return (sides >= ends).T[runs.max(axis=0) < ends]
+        return (_sides(runs) < self._ends).all(axis=0)
 
     @property
     def failing(self) -> float:
@@ -163,19 +164,15 @@ class Refinement:
         """Whether the model has failed so often inside the posterior that more runs would be wasted."""
         if self.failing <= FAILING_LIMIT:
             return False
-        failures = self.archive.failures
-        inside = self.widened(
-            np.hstack([failures, np.tile(self.archive.levels[self.archive.best], (len(failures), 1))])
-        )
-        return bool(
-            (inside > -self.archive.cost.min() - 2 * cost_range(self.archive.d)).sum()
-            > 4 * self.archive.d + 20
-        )
+        archive = self.archive
+        inside = self.widened(archive.with_levels(archive.failures)) > self._floor
+        confirmed = (inside & (archive.failure_odds(archive.failures) == 1)).sum()
+        return bool(confirmed >= (5 if self.accurate or self.failing > 0.3 else 12))
 
     @property
     def accurate(self) -> bool:
         """Whether the surrogate is good enough, and has been tested enough to say so."""
-        return self.share <= SHARE_LIMIT and not len(self.unprobed)
+        return self.share <= SHARE_LIMIT and not self.unprobed.any()
 
     @property
     def settled(self) -> bool:
@@ -195,36 +192,20 @@ class Refinement:
 
     def propose(self, pending: Array) -> Array:
         """The particle whose run is expected to lower the shares most, given the pending runs."""
-        points = self.points[:, : self.archive.d]
-        covariance = (
-            self.emulator.covariance(np.vstack([pending, points]), len(pending))
-            if len(pending)
-            else self._covariance
-        )
-        variance = np.maximum(np.diag(covariance), 0)
-        worst = np.argsort(-self._moves)[:16]
-        loads = self._loads.reshape(-1, len(points))[worst] * np.sqrt(
-            self._moves[worst] / (self._moves.max() + 1e-300)
-        )[:, None] ** opt("focus", 1)
-        gains = (((loads[:, None] * self._pull.T).reshape(-1, len(points)) @ covariance) ** 2).sum(axis=0)
-        gains += (
-            opt("blurw", 0.3) ** 2
-            * 2
-            * self.blur
-            * self.widened.powers.sum()
-            * (self.weights @ covariance**2)
-        )
-        gains /= variance + self.emulator.gp.nugget + 1e-9 * variance.max()
-        if opt("acq", 0) == 1:
-            lp = self.widened(self.points)
-            gains = variance * np.exp(0.25 * np.minimum(lp - np.median(lp), 0))
-        gains = gains * (variance / variance.max()) ** opt("vpow", 0.0)
-        if len(self.unprobed):
-            reached = self.unprobed.sum(axis=0)
-            gains = (
-                gains * (1 + reached)
-                if self.share > SHARE_LIMIT
-                else (gains + 0.1 * gains.max() + 1e-300) * reached**2
-            )
-        gains = gains + 1e-300 * cdist(points, np.vstack([pending, self.archive.points])).min(axis=1)
-        return points[np.argmax(gains * (1.001 - self.archive.failure_odds(points)))]
+        points, gp = self.points[:, : self.archive.d], self.emulator.gp
+        covariance = self.emulator.covariance(points, pending) if len(pending) else self._covariance
+        variance, worst = np.maximum(np.diag(covariance), 0), np.argsort(-self._moves)[:12]
+        loads = self._loads[worst] * np.sqrt(self._moves[worst] / (self._moves.max() + 1e-300))[:, None]
+        gains = (((loads[:, None] * self._pull.T[:16]).reshape(-1, len(points)) @ covariance) ** 2).sum(axis=0)
+        gains += 2 * BLUR**2 * self._blur * self.widened.powers.sum() * (self.weights @ covariance**2)
+        gains /= variance + gp.nugget + 1e-9 * variance.max()
+        # Where the surrogate is sure of itself, distance from the runs decides.
+        apart = cdist(points, np.vstack([pending, self.archive.points]), "seuclidean", V=points.var(axis=0) + 1e-300)
+        gains = gains / (gains.max() + 1e-300) + 1e-3 * np.minimum(apart.min(axis=1), 10)
+        reached = (_sides(points) >= self._ends)[:, self.unprobed & (_sides(pending) < self._ends).all(axis=0)].sum(axis=1)
+        if reached.any():
+            gains = gains * (1 + reached) if self.share > SHARE_LIMIT else (gains + 0.1) * reached**2
+        odds = self.archive.failure_odds(points)
+        if self.accurate and not self.settled:  # only runs in that region can tell it from bad luck
+            return points[np.argmax((odds == 1) * self.weights * apart.min(axis=1))]
+        return points[np.argmax(gains * (1.001 - odds))]

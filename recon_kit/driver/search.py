@@ -1,5 +1,7 @@
 """The first runs, and trust-region descent on the surrogate."""
 
+from dataclasses import dataclass
+
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -8,7 +10,7 @@ from ..problem import Array
 from ..samplers.density import Density
 from ..samplers.descent import descend
 from ..surrogate import Tuning
-from .archive import Archive
+from .archive import Archive, near
 from .emulator import WILD, Emulator, noise_scale, output_distance
 
 FIRST_STEP = opt("step0", 0.15)  # of the box: long enough to rise above a simulator's noise
@@ -34,7 +36,7 @@ def opening(archive: Archive, pending: Array, rng: np.random.Generator) -> Array
     candidates = (centre + steps)[allowed] if allowed.any() else draws
     if not len(known):
         return candidates[0]
-    spanned, offsets = known - known[0], candidates - known[0]
+    spanned, offsets = archive.directions(pending), candidates - known[0]
     novelty = np.linalg.norm(offsets - offsets @ np.linalg.pinv(spanned, 1e-6) @ spanned, axis=1)
     novelty += 0.1 * cdist(candidates, np.vstack([known, archive.failures])).min(axis=1)
     return candidates[np.argmax(novelty * (1.01 - archive.failure_odds(candidates)))]
@@ -51,92 +53,108 @@ def local_emulator(
     return Emulator(archive, order, distance[order] / (np.sqrt(np.mean(distance[order] ** 2)) + 1e-300), warm, steps, logs)
 
 
+@dataclass(frozen=True)
+class Step:
+    """A point, how far it is from the centre, and by how much the surrogate expects it to lower `cost`."""
+
+    point: Array
+    length: float
+    cost: float
+    gain: float
+
+
 class Descent:
     """Steps to the surrogate's optimum within a radius that follows how well its promises were kept."""
 
     def __init__(self, centre: int, radius: float = 0.3) -> None:
-        self.centre, self.radius, self.gain, self.kept = centre, radius, np.inf, 0.0
+        self.centre, self.radius, self.kept = centre, radius, 0.0
         self._warm: dict[bool, Tuning] = {}
-        self._promises: list[tuple[Array, float, float, float]] = []
+        self._promised: list[Step] = []
+        self._second_chances = 3
 
     def learn(self, archive: Archive) -> None:
-        """Move and resize the trust region by the results of earlier proposals."""
-        waiting = []
-        for point, cost, gain, length in self._promises:
-            row = archive.find(point)
-            if row is None and not (np.abs(archive.failures - point).max(axis=1) < 1e-9).any():
-                waiting.append((point, cost, gain, length))
+        """Move and resize the trust region by the results of earlier steps."""
+        for step in self._promised[:]:
+            if (row := archive.find(step.point)) is None and not near(archive.failures, step.point, 1e-9):
                 continue
-            self.kept = -1.0 if row is None else (cost - archive.cost[row]) / gain
+            self._promised = [other for other in self._promised if other is not step]
+            self.kept = -1.0 if row is None else (step.cost - archive.cost[row]) / step.gain
             if self.kept > 0.5:
-                self.radius = min(1.0, max(self.radius, opt("grow", 3) * length))
-            elif self.kept < 0.1:
-                self.radius = max(opt("shrink", 0.8) * length, 0.3 * self.radius)
-                if row is None or self._surprise(archive, row) > opt("surp", 0.5):
-                    self.radius = min(self.radius, opt("hard", 0.4) * length)
+                self.radius = min(1.0, max(self.radius, 3 * step.length))
+            elif row is None:
+                self.radius = (0.8 if archive.failure_odds(step.point[None])[0] < 0.9 else 0.4) * step.length
+            elif (self.kept < 0.1 and self._surprise(archive, row) > opt("surp", 0.5)):
+                self.radius = 0.4 * step.length
+            elif self.kept < 0.1:  # a near miss of a narrow valley, which teaches the surrogate its bend
+                self.radius = max(opt("shrink", 0.9) * step.length, 0.3 * self.radius)
             if row is not None and archive.cost[row] < archive.cost[self.centre]:
                 self.centre = row
-        self._promises = waiting
 
     def _surprise(self, archive: Archive, row: int) -> float:
         """The surrogate's error at a new run, over the change in output that so long a step can bring."""
-        scale, point = noise_scale(archive, self.centre), archive.points[[row]]
-        error = np.linalg.norm(np.nan_to_num((self.emulator.channels(point)[0] - archive.channels[row]) / scale))
-        steps = np.abs(archive.points - archive.points[self.centre]).max(axis=1)
-        return error / (output_distance(archive, self.centre)[steps <= 1.5 * steps[row]].max() + 1e-300)
+        emulator, here, there = self.emulator, archive.points[[self.centre]], archive.points[[row]]
+        error = (emulator.channels(there)[0] - archive.channels[row]) / noise_scale(archive, self.centre)
+        lengths = np.abs(archive.points - here).max(axis=1)
+        seen = output_distance(archive, self.centre)[lengths <= 1.5 * lengths[row]].max()
+        expected = opt("jf", 0.5) * np.linalg.norm(emulator.slopes(here)) * lengths[row]
+        return float(np.linalg.norm(np.nan_to_num(error)) / max(seen, expected, 1e-300))
 
     def _fit(self, archive: Archive) -> Emulator:
         """Of the outputs and their logarithms, emulate the one that predicts the nearest runs better."""
-        best, errors = None, np.inf
-        for logs in (False, True)[: 1 + opt("logs", 1)]:
-            emulator = local_emulator(
-                archive, self.centre, self._warm.get(logs), 15 if self._warm else 40, logs
-            )
-            self._warm[logs] = emulator.gp.tuning
-            error = np.log(np.linalg.norm(emulator.gp.held_out()[0], axis=1) + 1e-300)[
-                : 2 * archive.d + 2
-            ].mean()
-            if best is None or error < errors - opt("logmargin", 0.2):
-                best, errors = emulator, error
-            if emulator.gp.dof < 1 or not emulator.one_signed:
-                break
-        return best
 
-    def propose(self, archive: Archive, rng: np.random.Generator, tolerance: float = 0.5) -> Array:
-        """The next step. Sets `gain`, by how much the surrogate expects it to lower the cost."""
-        d, here = archive.d, archive.full(self.centre)
+        def fit(logs: bool) -> tuple[float, Emulator]:
+            emulator = local_emulator(archive, self.centre, self._warm.get(logs), opt("hs", 20), logs)
+            self._warm[logs] = emulator.gp.tuning
+            errors = np.linalg.norm(emulator.gp.held_out()[0], axis=1)[: 2 * archive.d + 2]
+            return np.log(errors + 1e-300).mean() + opt("logmargin", 0.2) * logs, emulator
+
+        plain = fit(False)
+        if plain[1].gp.dof < 1 or not plain[1].one_signed or archive.sloped.any():
+            return plain[1]
+        return min(plain, fit(True), key=lambda pair: pair[0])[1]
+
+    def propose(self, archive: Archive, rng: np.random.Generator, tolerance: float) -> Step | None:
+        """The next step, unless it promises less than `tolerance`."""
         self.emulator = self._fit(archive)
-        reach = np.where(np.arange(len(here)) < d, self.radius, 1)
+        self.density = Density(self.emulator, physical=True)
+        step = self._optimum(archive, rng, tolerance, self.radius)
+        if step.gain < tolerance and step.length > 0.9 * self.radius and self._second_chances:
+            self._second_chances -= 1  # it is the radius that stops us, not a minimum
+            self.radius = min(1.0, max(8 * self.radius, 0.01))
+            step = self._optimum(archive, rng, tolerance, self.radius)
+        if not step.gain >= tolerance or archive.find(step.point) is not None:
+            return None
+        self._promised = [*self._promised[-32:], step]
+        return step
+
+    def _optimum(self, archive: Archive, rng: np.random.Generator, tolerance: float, radius: float) -> Step:
+        d, here = archive.d, archive.full(self.centre)
+        reach = np.where(np.arange(len(here)) < d, radius, 1)
         low, high = np.maximum(here - reach, 0), np.minimum(here + reach, 1)
         starts = np.tile(here, (opt("starts", 4), 1))
         starts[1:, :d] = rng.uniform(low, high, (len(starts) - 1, len(here)))[:, :d]
-        self.density = density = Density(self.emulator, physical=True)
-        points, costs = descend(
-            density, starts[archive.problem.prior.allows(starts)], low, high, steps=opt("lm", 50), tolerance=tolerance / 30
-        )
-        gains, lengths = (
-            np.nan_to_num(-density(here[None])[0] - costs),
-            np.abs(points - here)[:, :d].max(axis=1),
-        )
-        best = int(np.argmax(gains - 0.02 * gains.max() * lengths / self.radius))  # of equals, the nearest
-        point, self.gain, self.length = points[best, :d], float(gains[best]), float(lengths[best])
-        self._promises = [
-            *self._promises[-32:],
-            (point, archive.cost[self.centre], max(self.gain, 1e-9), self.length),
-        ]
-        return point
+        starts = starts[archive.problem.prior.allows(starts)]
+        points, costs = descend(self.density, starts, low, high, steps=opt("lm", 50), tolerance=tolerance / 30)
+        base = -self.density(here[None])[0]
+        gains = base - costs if np.isfinite(base) else np.zeros(len(costs))
+        lengths = np.abs(points - here)[:, :d].max(axis=1)
+        best = int(np.argmax(gains - 0.02 * gains.max() * lengths / radius))  # of equals, the nearest
+        return Step(points[best, :d], float(lengths[best]), archive.cost[self.centre], float(gains[best]))
 
-    def beside(self, archive: Archive, point: Array, pending: Array, rng: np.random.Generator) -> Array:
-        """The least known point near `point`, for when that is taken or the surrogate needs better slopes."""
-        around = np.clip(
-            point + max(opt("side", 0.3) * self.length, 1e-4) * rng.uniform(-1, 1, (100, archive.d)), 0, 1
-        )
-        around = np.vstack(
-            [around[archive.problem.prior.allows(around)], (point + archive.points[self.centre]) / 2]
-        )
-        around = around[archive.problem.prior.allows(around)]
-        covariance = self.emulator.covariance(np.vstack([pending, around]), len(pending))
-        return around[np.argmax(np.diag(covariance) * (1.01 - archive.failure_odds(around)))]
+    def beside(self, archive: Archive, step: Step, pending: Array, rng: np.random.Generator) -> Array:
+        """The least known point near a step that is already taken, which improves the next one's slopes."""
+        for factor in opt("radii", [3, 0.4]):
+            other = self._optimum(archive, rng, 1.0, min(1.0, factor * max(step.length, self.radius * (factor > 1))))
+            if not near(np.vstack([pending, archive.failures, archive.points]), other.point, 0.3 * other.length + 1e-9):
+                self._promised.append(other)
+                return other.point
+        around = np.clip(step.point + opt("side", 0.15) * step.length * rng.uniform(-1, 1, (100, archive.d)), 0, 1)
+        return self._least_known(archive, np.vstack([step.point, around]), pending)
+
+    def _least_known(self, archive: Archive, points: Array, pending: Array) -> Array:
+        points = points[archive.problem.prior.allows(points)]
+        variance = np.diag(self.emulator.covariance(points, pending))
+        return points[np.argmax(variance * (1.001 - archive.failure_odds(points)))]
 
     def probe(self, archive: Archive, pending: Array, rng: np.random.Generator) -> tuple[Array, float]:
         """The least known point one standard deviation from the centre, and the cost that its error may hide."""
@@ -146,9 +164,6 @@ class Descent:
         normal = rng.standard_normal((200, d))
         steps = normal / np.linalg.norm(normal, axis=1, keepdims=True) / np.sqrt(np.abs(values)) @ vectors.T
         around = np.vstack([here[:, :d], np.clip(here[0, :d] + steps, 0, 1)])
-        around = around[archive.problem.prior.allows(around) & (archive.failure_odds(around) < 0.9)]
-        if not len(around):
-            return here[0, :d], 0.0
-        variance = np.diag(self.emulator.covariance(np.vstack([pending, around]), len(pending)))
-        doubt = self.emulator.variance(around).max() * (self.emulator.gp.loadings**2).sum()
-        return around[variance.argmax()], float(doubt) if self.emulator.gp.dof >= 2 else np.inf
+        point = self._least_known(archive, around, pending)
+        doubt = self.emulator.variance(point[None])[0] * (self.emulator.gp.loadings**2).sum()
+        return point, float(doubt) if self.emulator.gp.dof >= 2 else np.inf

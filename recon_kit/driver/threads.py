@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 
 _controller = cache(ThreadpoolController)
@@ -19,7 +20,8 @@ def single_threaded() -> Iterator[None]:
             _limit.enter_context(_controller().limit(limits=1, user_api="blas"))
         _users.append(None)
     try:
-        yield
+        with np.errstate(all="ignore"):  # trial points overflow by design, and results are tested for it
+            yield
     finally:
         with _lock:
             _users.pop()

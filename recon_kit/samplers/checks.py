@@ -89,7 +89,7 @@ def chain_checks(problem: Problem, chain: Chain, modes: Array, misfit: Misfit, e
     """The checks that need only the samples and the best fit."""
     points, names = chain.points.reshape(-1, chain.points.shape[2]), list(problem.parameters)
     main, needed = points[modes == 0], max(ess, MIN_ESS)
-    kept = main.std(axis=0) / (problem.prior.draw(4000, np.random.default_rng(0)).std(axis=0) + 1e-300)
+    kept = main.std(axis=0) / problem.prior.spread
     return [
         Check.of(
             "independent samples",

@@ -119,12 +119,15 @@ class Posterior:
     def _with(self, name: str, function: Callable[[Mapping[str, Any]], Any]) -> "Posterior":
         fixed, columns = self.problem.fixed, {key: self[key] for key in self}
         best = float(function({**fixed, **self.map}))
-        try:
+
+        def by_row(rows: Any) -> Array:
+            return np.array([function({**fixed, **{k: v[row] for k, v in columns.items()}}) for row in rows], float)
+
+        try:  # all samples at once, unless the function was written for floats
             values = np.array(function({**fixed, **columns}), dtype=float).reshape(len(self._modes))
-        except (TypeError, ValueError):  # written for floats
-            values = np.array(
-                [function({**fixed, **dict(zip(columns, row))}) for row in zip(*columns.values())], float
-            )
+            np.testing.assert_allclose(values[::997], by_row(range(0, len(values), 997)), rtol=1e-9)
+        except (TypeError, ValueError, AssertionError):
+            values = by_row(range(len(self._modes)))
         if not np.isfinite(values).all():
             raise ValueError(f"{name!r} is not finite for {np.mean(~np.isfinite(values)):.1%} of the samples")
         values.flags.writeable = False
@@ -194,7 +197,7 @@ class Posterior:
         parts.append(
             f"Log evidence {rounded(self.log_evidence, error)} ± {max(self.log_evidence_error, 0.01):.2f}."
         )
-        if self.simulator_noise:
+        if (self.simulator_noise or 0) > 0.01:  # less is as likely the surrogate's own roughness
             parts[-1] += (
                 f" The simulator's own noise is about {self.simulator_noise:.2g} sigma, and is part of the surrogate's share."
             )

@@ -11,7 +11,7 @@ from ..problem import Array
 from .kernel import Kernel
 from .kriging import JITTER, Design, Kriging, trend
 
-COMPONENTS = opt("pcs", 8)
+COMPONENTS = opt("pcs", 12)
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def tune(
     dof = len(components) - len(frame.centre) - 1
     sizes = np.linalg.norm(components, axis=0)
     count = min(COMPONENTS, int(np.ceil(dof * opt("pcfrac", 1.0))), len(sizes))
-    weights = np.where(nuggets[:count] < 1, (sizes[:count] / sizes[0]) ** opt("wpow", 0.0), 0)
+    weights = np.where(nuggets[:count] < 1, (sizes[:count] / sizes[0]) ** opt("wpow", 0.4), 0)
     if dof < opt("mindof", 2) or not weights.any():
         return start
     weights *= min(1, opt("wtot", 12) / weights.sum())
