@@ -192,7 +192,7 @@ ISHIGAMI = rk.Problem(dict.fromkeys("xyz", (-np.pi, np.pi)), 3.0, rk.Gaussian(0.
 
 def test_sobol_on_ishigami():
     x, y, xz = (1 + 0.1 * np.pi**4 / 5) ** 2 / 2, 49 / 8, 0.08 * np.pi**8 / 225
-    indices = rk.sobol(run(ishigami, ISHIGAMI, budget=250, goal="explore"))
+    indices = rk.sobol(run(ishigami, ISHIGAMI, budget=400, goal="explore"))
     assert list(indices.first_order) == pytest.approx(np.array([x, y, 0]) / (x + y + xz), abs=0.02)
     assert list(indices.total_order) == pytest.approx(np.array([x + xz, y, xz]) / (x + y + xz), abs=0.02)
 
