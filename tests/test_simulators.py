@@ -81,7 +81,9 @@ def test_coarse_outputs(coarsen, path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_simulator_noise_is_estimated_and_shown(seed):
-    post = run(noisy(seed), seed=seed).posterior()
+    study = run(noisy(seed), seed=seed)
+    assert len(study.runs) < 150  # it stops by itself
+    post = study.posterior()
     assert_posterior(post)
     assert post.simulator_noise == pytest.approx(0.1, rel=0.3)
     assert "simulator's own noise" in repr(post)
