@@ -30,9 +30,10 @@ def effort(archive: Archive) -> float:
 
     That is independent of the data, so the same runs also clear a later measurement.
     """
-    points = np.vstack([archive.points, archive.failures])[:1500] / archive.problem.prior.extent
+    real = [run.id >= 0 for run in archive.runs]
+    points = np.vstack([archive.points[real], archive.failures])[:1500] / archive.problem.prior.extent
     distance = np.where(np.tri(len(points), k=-1, dtype=bool), cdist(points, points, "chebyshev"), np.inf)
-    worth = 1 + opt("jw", 2.5) * archive.sloped[[run.id >= 0 for run in archive.runs]].mean()  # derivatives tell of a run's surroundings too
+    worth = 1 + opt("jw", 2.5) * archive.sloped[real].mean()  # derivatives tell of a run's surroundings too
     return float(worth * np.clip(distance.min(axis=1)[1:] / 0.3, opt("floor", 0.1), 1).sum())
 
 
@@ -92,7 +93,7 @@ class Survey:
         order = np.argsort(archive.cost, kind="stable")
         order = order[apart[order] <= 30 * np.quantile(apart[~self._good], 0.7)] if not self._good.all() else order
         rows = order[spread_out(archive.points[order], 120, 0.03, archive.d + 4)]
-        steps = 40 if self.tuning is None else 10 * (len(rows) < 30 or len(archive) % 4 == 0)
+        steps = 12 * (self.tuning is None or len(rows) < 30 or len(archive) % 4 == 0)
         return Emulator(archive, rows, apart[rows] / (apart[rows].mean() + 1e-300), self.tuning, steps)
 
     def _cost(self, points: Array) -> Array:

@@ -73,7 +73,7 @@ class Emulator:
         rows: Array,
         remote: Array | None = None,
         warm: Tuning | None = None,
-        steps: int = 60,
+        steps: int = 30,
         logs: bool = False,
     ) -> None:
         self.problem, self._magnitudes = archive.problem, Magnitudes(archive.problem)

@@ -7,14 +7,14 @@ from ..surrogate import Tuning
 from .archive import Archive, spread_out
 from .emulator import MAX_OBSERVATIONS, Emulator
 
-ERROR_LIMIT = 0.02  # of the error level: about what moves a posterior by that many standard deviations
+ERROR_LIMIT = 0.05  # error levels, over all channels: it can move a posterior by no more standard deviations
 
 
 class Exploration:
     """`error` is the surrogate's, over nearly all of the prior, and `relative` is that over the output's spread."""
 
     def __init__(
-        self, archive: Archive, rng: np.random.Generator, warm: Tuning | None = None, steps: int = 60
+        self, archive: Archive, rng: np.random.Generator, warm: Tuning | None = None, steps: int = 30
     ) -> None:
         order = np.argsort(archive.cost, kind="stable")
         rows = order[spread_out(archive.points[order], MAX_OBSERVATIONS, 0.01, archive.d + 5)]

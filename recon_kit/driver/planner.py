@@ -32,7 +32,7 @@ class Review:
     @cached_property
     def emulator(self) -> Emulator:
         """Of the runs near the posterior."""
-        return posterior_emulator(self.archive, None, opt("cold", 80))
+        return posterior_emulator(self.archive, None, opt("cold", 40))
 
     @cached_property
     def refinement(self) -> Refinement:
@@ -43,10 +43,11 @@ class Review:
     def survey(self) -> Survey:
         """Of the other basins."""
         archive = self.archive
-        if self.refinement.accurate:  # then its optima are as good as runs, which saves reuse a call
-            optima = self.refinement.optima[:, : archive.d]
-            optima = optima[spread_out(optima, 8, 0.03)]
-            archive = archive.imagining(optima, self.emulator.channels(optima))
+        if self.refinement.accurate:  # then its posterior is as good as runs, which saves reuse a call
+            likely = self.refinement.points[np.argsort(-self.refinement.weights)[:200]]
+            points = np.vstack([self.refinement.optima, likely])[:, : archive.d]
+            points = points[spread_out(points, 30, 0.03)]
+            archive = archive.imagining(points, self.emulator.channels(points))
         return Survey(archive, archive.points[:0], self._rng(1))
 
     @cached_property
@@ -166,8 +167,8 @@ class Planner:
         """Hyperparameters change slowly once there are many runs, so refit them after every few per cent more."""
         if len(self.archive) < 1.05 * self._tuned_at - 1:
             return 0
-        first, self._tuned_at = not self._tuned_at, len(self.archive)
-        return 60 if first else opt("psteps", 30)
+        self._tuned_at = len(self.archive)
+        return opt("psteps", 25)
 
     def _posterior(self, pending: Array) -> tuple[Array, bool]:
         archive = self.archive
@@ -195,10 +196,7 @@ class Planner:
             if (point := stage(pending)) is not None:
                 return point, False
         assert self._descent is not None
-        point, doubt = self._descent.probe(archive, pending, self._rng)
-        if doubt > 10 * MAP_TOLERANCE:
-            return point, False
-        return point, True
+        return self._descent.check(archive, pending, self._rng)
 
     def _explore(self, pending: Array) -> tuple[Array, bool]:
         if not (self._resumed and self.review.exploration.settled):

@@ -14,7 +14,7 @@ from .archive import Archive, spread_out
 from .emulator import WILD, Emulator, output_distance
 
 POWER = opt("power", 0.6)  # tempering, so that particles reach past the tails
-SHARE_LIMIT = opt("lim", 0.025)
+SHARE_LIMIT = opt("lim", 0.03)
 BLUR = 0.3  # the share per unit of chi-squared that the surrogate's error adds, which shifts no marginal
 FAILING_LIMIT = 0.02
 PARTICLES = opt("np", 500)
@@ -37,7 +37,7 @@ def calibration(emulator: Emulator, archive: Archive) -> float:
     near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
     near[: archive.d + 2] = True
     # A kernel tuned to the same runs flatters them; the errors that come from noise are known better.
-    return float(max(ratios[near].mean(), 1) * (1 if emulator.gp.noise > 0.01 else opt("flatter", 2)))
+    return float(max(ratios[near].mean(), 1) * (1 if emulator.gp.noise > 0.01 else opt("flatter", 2.5)))
 
 
 class Widened(Density):
@@ -110,7 +110,7 @@ class Refinement:
         self._floor = self.particles.log_p.max() / POWER - 2 * cost_range(size)
         self._thin(rng)
         self._assess()
-        self.unprobed = self._unprobed_ends(rng)
+        self.unprobed = self._unprobed_ends()
 
     def _thin(self, rng: np.random.Generator) -> None:
         """Keep as many particles as a dense covariance allows, weighted to the untempered posterior."""
@@ -136,21 +136,21 @@ class Refinement:
         self.shares = np.sqrt(self._moves.reshape(-1, 4).max(axis=1))
         if self.emulator.gp.dof < 4:  # too few runs to tell how large the errors are
             self.shares += np.inf
-        self._blur = float(self.weights @ variances.sum(axis=1))
+        self._errors = variances.sum(axis=1)
+        self._blur = float(self.weights @ self._errors)
         self.share = float(max(self.shares.max(), BLUR * self._blur))
 
-    def _unprobed_ends(self, rng: np.random.Generator) -> Array:
+    def _unprobed_ends(self) -> Array:
         """Which ends of the marginals (2 d,) no run has reached.
 
         The surrogate's own variance cannot see mass that it misses, so only a true run can clear an end. That
-        run must fit the data, unless the surrogate is accurate all around the posterior and not just along it.
+        run must fit the data, unless the surrogate is far better than it needs to be, out past the tails.
         """
         archive, points = self.archive, self.points[:, : self.archive.d]
         level = 0.95 - 0.2 * archive.sloped.mean()  # derivatives reach beyond their run
         self._ends = np.quantile(_sides(points), level, axis=0, weights=self.weights, method="inverted_cdf")
-        centre, runs = self.weights @ points, archive.points
-        around = np.clip(centre + 1.5 * (rng.permuted(points, axis=0) - centre), 0, 1)
-        if np.quantile(self.emulator.variance(around), 0.9) * self.widened.powers.sum() > opt("around", 0.01):
+        runs = archive.points
+        if np.quantile(self._errors, 0.95) > opt("around", 0.01):
             runs = runs[archive.cost < archive.cost.min() + 3 * cost_range(archive.d)]
         return (_sides(runs) < self._ends).all(axis=0)
 

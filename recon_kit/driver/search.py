@@ -103,7 +103,7 @@ class Descent:
         """Of the outputs and their logarithms, emulate the one that predicts the nearest runs better."""
 
         def fit(logs: bool) -> tuple[float, Emulator]:
-            emulator = local_emulator(archive, self.centre, self._warm.get(logs), opt("hs", 20), logs)
+            emulator = local_emulator(archive, self.centre, self._warm.get(logs), opt("hs", 15), logs)
             self._warm[logs] = emulator.gp.tuning
             errors = np.linalg.norm(emulator.gp.held_out()[0], axis=1)[: 2 * archive.d + 2]
             return np.log(errors + 1e-300).mean() + opt("logmargin", 0.2) * logs, emulator
@@ -156,14 +156,21 @@ class Descent:
         variance = np.diag(self.emulator.covariance(points, pending))
         return points[np.argmax(variance * (1.001 - archive.failure_odds(points)))]
 
-    def probe(self, archive: Archive, pending: Array, rng: np.random.Generator) -> tuple[Array, float]:
-        """The least known point one standard deviation from the centre, and the cost that its error may hide."""
+    def check(self, archive: Archive, pending: Array, rng: np.random.Generator) -> tuple[Array, bool]:
+        """A point about one standard deviation from the centre, and whether its slopes are sure without it.
+
+        They are once true runs lie close by in every direction: far ones may make the surrogate overconfident.
+        """
         d, here = archive.d, archive.full(self.centre)[None]
         hessian = self.density.linearize(here, self.density.terms(here)[0])[2][0, :d, :d] + 100 * np.eye(d)
         values, vectors = np.linalg.eigh(hessian)
-        normal = rng.standard_normal((200, d))
-        steps = normal / np.linalg.norm(normal, axis=1, keepdims=True) / np.sqrt(np.abs(values)) @ vectors.T
+        to_sd, normal = vectors * np.sqrt(np.abs(values)), rng.standard_normal((200, d))
+        steps = normal / np.linalg.norm(normal, axis=1, keepdims=True) @ np.linalg.inv(to_sd)
         around = np.vstack([here[:, :d], np.clip(here[0, :d] + steps, 0, 1)])
-        point = self._least_known(archive, around, pending)
-        doubt = self.emulator.variance(point[None])[0] * (self.emulator.gp.loadings**2).sum()
-        return point, float(doubt) if self.emulator.gp.dof >= 2 else np.inf
+        around = around[archive.problem.prior.allows(around)]
+        offsets = (np.vstack([archive.points, archive.failures, pending]) - here[0, :d]) @ to_sd
+        close = np.vstack([offsets[np.linalg.norm(offsets, axis=1) < 4], to_sd[archive.sloped[self.centre]]])
+        unknown = np.linalg.inv(close.T @ close + 1e-3 * np.eye(d))
+        offered = (around - here[0, :d]) @ to_sd
+        doubt = ((offered @ unknown) * offered).sum(axis=1)
+        return around[doubt.argmax()], bool(doubt.max() < 10)

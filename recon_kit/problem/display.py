@@ -69,7 +69,7 @@ def as_html(part: str | Table) -> str:
         [f"<{t}>{_literal(cell)}</{t}>" for cell in row] for row, t in zip(part, ["th"] + ["td"] * len(part))
     ]
     head, *rows = (f"<tr>{''.join(row)}</tr>" for row in cells)
-    return f"<table><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"
+    return f"<table style='white-space: nowrap'><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"
 
 
 def _distribution(prior: Any) -> str:
@@ -89,8 +89,9 @@ def describe(problem: "Problem") -> Card:
     }
     rows = [["parameter", "low", "high", "unit", "prior"]]
     for name, p in problem.parameters.items():
+        digits = 5 + int(np.log10(max(abs(p.high) / (p.high - p.low), 1)))
         own = ("flat in log" if p.log else "flat") if p.prior is None else _distribution(p.prior)
-        rows.append([name, f"{p.low:.10g}", f"{p.high:.10g}", p.unit, priors.get(name, own)])
+        rows.append([name, *(f"{v:.{digits}g}" for v in (p.low, p.high)), p.unit, priors.get(name, own)])
     rows += [[name, f"{value:.10g}", f"{value:.10g}", "", "fixed"] for name, value in problem.fixed.items()]
     notes = [
         f"Joint prior of {', '.join(names)}: mean {prior.mean.tolist()}, covariance {prior.cov.tolist()}."

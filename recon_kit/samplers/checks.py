@@ -66,23 +66,26 @@ def _bounds(problem: Problem, points: Array, informed: Array) -> Check:
     """The density at a bound, times the standard deviation: 0.4 for a normal that is centred on it."""
     reach = 0.25 * points.std(axis=0)
     density = 4 * np.array([(points < reach).mean(axis=0), (points > 1 - reach).mean(axis=0)]) * informed
-    places = [
-        f"{name} sits on its {side} bound" for side in ("lower", "upper") for name in problem.parameters
-    ]
-    remedy = f"{_listed(places, density.ravel() > 0.1)}: widen the bound unless it is physical, and quote the interval, not the sd."
+    sides = [(name, side) for side in ("lower", "upper") for name in problem.parameters]
+    places = [f"{n} {'sits on' if v > 0.3 else 'reaches'} its {side} bound" for (n, side), v in zip(sides, density.flat)]
+    remedy = f"{_listed(places, density.ravel() > 0.1)}: widen the bound unless it is physical, and quote the interval."
     return Check.of("mass on a bound", density.max(), 0.1, density.max() > 0.1, remedy)
 
 
 def _ridge(names: list[str], points: Array) -> Check:
-    # The multiple correlation also finds a ridge of three or more parameters.
-    multiple = np.sqrt(np.clip(1 - 1 / np.diag(np.linalg.inv(correlation_matrix(points))), 0, 1))
-    remedy = f"{_listed(names, multiple > 0.99)} trade off along a ridge: quote them with their correlations, fix one, or derive the combination that the data determine."
+    """How closely the other parameters and their squares predict each one, which finds curved ridges too."""
+    x = points[:: len(points) // 5000 + 1]
+    x = (x - x.mean(axis=0)) / (x.std(axis=0) + 1e-300)
+    left = []
+    for own, others in ((x[:, i], np.delete(x, i, axis=1)) for i in range(len(names))):
+        features = np.column_stack([np.ones(len(x)), others, others**2])
+        left.append(np.var(own - features @ np.linalg.lstsq(features, own)[0]))
+    multiple = np.sqrt(np.clip(1 - np.array(left), 0, 1))
+    remedy = (
+        f"The data tie {_listed(names, multiple > 0.98)} together along a ridge: quote "
+        "them with their correlations, fix one, or derive the combination that is well determined."
+    )
     return Check.of("ridge", multiple.max(), 0.99, multiple.max() > 0.99, remedy)
-
-
-def correlation_matrix(points: Array) -> Array:
-    """Kept invertible."""
-    return np.nan_to_num(np.atleast_2d(np.corrcoef(points.T))) + 1e-12 * np.eye(points.shape[1])
 
 
 def chain_checks(problem: Problem, chain: Chain, modes: Array, misfit: Misfit, ess: float) -> list[Check]:

@@ -193,11 +193,10 @@ class Posterior:
                 shares = [f"{row[key]:.3f} sd" for key in ("surrogate_share", "sampler_share")]
                 table.append([name, median, sd, f"{near} to {high}", f"{far} to {top}", row["unit"], *shares])
             parts.append(table)
-        error = max(self.log_evidence_error, 0.1)
-        parts.append(
-            f"Log evidence {rounded(self.log_evidence, error)} ± {max(self.log_evidence_error, 0.01):.2f}."
-        )
-        if (self.simulator_noise or 0) > 0.01:  # less is as likely the surrogate's own roughness
+        error = max(self.log_evidence_error, 0.01)
+        evidence = (rounded(value, max(error, 0.1)) for value in (self.log_evidence, error))
+        parts.append("Log evidence {} ± {}.".format(*evidence))
+        if (self.simulator_noise or 0) > 0.02:  # less is as likely the surrogate's own roughness
             parts[-1] += (
                 f" The simulator's own noise is about {self.simulator_noise:.2g} sigma, and is part of the surrogate's share."
             )

@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import svd
 
-from .._opt import opt
 from ..problem import Array
 from .kernel import Frame, Kernel
 from .kriging import STEP, Design, Kriging, trend
-from .tuning import Spectrum, Tuning, bands, tune
+from .spectrum import Spectrum
+from .tuning import Tuning, bands, tune
 
-NEGLIGIBLE = opt("neg", 1e-3)  # outputs come in units of the error level, so a smaller component cannot matter
+NEGLIGIBLE = 1e-3  # outputs come in units of the error level, so a smaller component cannot matter
 Derivative = tuple[int, int, Array]  # the row of a point, an input axis, and the outputs' derivative (C,)
 
 
@@ -21,7 +21,7 @@ class GaussianProcess:
 
     The error of the weights at x has the covariance `variance(x) * loadings.T @ loadings`: channels err
     together. `remote` says how far each point is from the region of interest; the fit learns how much to
-    discount remote ones. `warm` is an earlier fit's tuning, improved by at most `steps` evaluations.
+    discount remote ones. `warm` is an earlier fit's tuning, improved by about `steps` evaluations; a cold start takes more.
     """
 
     def __init__(
@@ -32,7 +32,7 @@ class GaussianProcess:
         derivatives: Sequence[Derivative] = (),
         remote: Array | None = None,
         warm: Tuning | None = None,
-        steps: int = 60,
+        steps: int = 30,
     ) -> None:
         rows, axes = (np.array([entry[i] for entry in derivatives], dtype=int) for i in (0, 1))
         self.design = Design.of(points, rows, axes, STEP * frame.scale)
@@ -40,11 +40,11 @@ class GaussianProcess:
         differences = [slope * STEP * frame.scale[axis] for _, axis, slope in derivatives]
         observed = np.vstack([outputs - self.origin, *differences])
         self._remote = np.zeros(len(points)) if remote is None else remote
-        start = Tuning(Kernel(frame, frame.prior()[0]))
-        warm = start if warm is None else replace(warm, kernel=warm.kernel.moved(frame))
+        start = Tuning.initial(frame)
+        warm = start if warm is None else warm.moved(frame)
         self._components, self.basis, self._curved = self._decompose(observed, start.kernel)
         self._share = min(1.0, len(observed) / outputs.shape[1])
-        self.tuning = self._tune(start, warm, steps) if steps else warm
+        self.tuning = self._tune(start, warm, steps if warm.fitted else 3 * steps) if steps else warm
         self._solve()
 
     def _decompose(self, observed: Array, kernel: Kernel) -> tuple[Array, Array, int]:
@@ -59,42 +59,35 @@ class GaussianProcess:
         _, bends, rotation = svd(curved, full_matrices=False, check_finite=False)
         return components @ rotation.T, rotation @ basis, int((bends > max(1e-11 * sizes[0], NEGLIGIBLE * min(bends[0], 1))).sum())
 
+    def _spectrum(self, tuning: Tuning, count: int | None = None) -> Spectrum:
+        return Spectrum(tuning, self.design, self._components[:, :count], self._remote)
+
     def _nuggets(self, tuning: Tuning) -> Array:
         if not tuning.noise or self.design.values <= len(tuning.kernel.power) + 1:
             return np.zeros(len(self.basis))
-        return Spectrum(
-            tuning.kernel, self.design, self._components, np.exp(tuning.far) * self._remote
-        ).nuggets(tuning.noise, self._share)
+        return self._spectrum(tuning).nuggets(tuning.noise, self._share)
 
     def _tune(self, start: Tuning, warm: Tuning, steps: int) -> Tuning:
         """The better of a fit that interpolates and, if the runs look noisy, one that smooths."""
-        if not self._curved:
+        if not (count := self._curved):
             return start
-        curved = self._components[:, : self._curved]
 
         def fit(tuning: Tuning) -> Tuning:
-            return tune(
-                tuning, self.design, curved, self._nuggets(tuning)[: self._curved], self._remote, steps
-            )
+            return tune(tuning, self.design, self._components[:, :count], self._nuggets(tuning), self._remote, steps)
 
-        def spectrum(tuning: Tuning) -> Spectrum:
-            return Spectrum(tuning.kernel, self.design, curved, np.exp(tuning.far) * self._remote)
-
-        exact = fit(replace(start if warm.noise else warm, noise=0.0))
-        if self.design.values < len(start.kernel.power) + 5:
-            return exact
+        exact = fit(warm.exact or warm)
         # Short length scales can explain noise away, so look for it under a kernel that is still smooth.
         smooth = warm if warm.noise else start
-        rival = spectrum(exact).exact_losses()
-        if not (noise := spectrum(smooth).noise()):
+        if self.design.values < len(start.kernel.power) + 5 or not (noise := self._spectrum(smooth, count).noise()):
             return exact
-        smooth = fit(replace(smooth, noise=noise))
-        return replace(smooth, noise=noise) if (noise := spectrum(smooth).noise(rival)) else exact
+        smooth = fit(replace(smooth, noise=noise, fitted=True))
+        noise = self._spectrum(smooth, count).noise(self._spectrum(exact, count).exact_losses())
+        return replace(smooth, noise=noise, exact=exact) if noise else exact
 
     def _solve(self) -> None:
         self.kernel = kernel = self.tuning.kernel
         self._z = kernel.warp(self.design.nodes)
-        matrix, discount = kernel(self._z), np.exp(self.tuning.far) * self._remote
+        matrix, discount = kernel(self._z), np.exp(self.tuning.discount) * self._remote
         alpha, contrasts = np.empty_like(self._components), np.empty_like(self._components)
         self._slopes = np.empty((self._z.shape[1] + 1, len(self.basis)))
         groups = bands(self._nuggets(self.tuning))

@@ -29,7 +29,7 @@ class Frame:
         d = len(self.centre)
         sizes = [d, d, d, d * (d - 1) // 2]
         mean = np.repeat([-np.log(opt("len", 5.0) * np.sqrt(d)), opt("g0", -2.0) - np.log(d), 0, 0], sizes)
-        sd = np.repeat([opt("lsd", 3.0), opt("gsd", 3.0), opt("psd", 0.7), opt("bsd", 0.15)], sizes)
+        sd = np.repeat([opt("lsd", 3.0), opt("gsd", 3.0), opt("psd", 0.7), opt("bsd", 0.35)], sizes)
         mean[2 * d : 3 * d] = self.power
         return mean, sd
 

@@ -1,0 +1,51 @@
+"""The simulator's own noise, told from signal without repeating a call."""
+
+import numpy as np
+from scipy.linalg import eigh, qr
+
+from ..problem import Array
+from .kriging import JITTER, Design, trend
+from .tuning import Tuning
+
+LADDER = 10.0 ** np.arange(-12, 4.0)  # nuggets, relative to a component's amplitude
+EVIDENCE = 6  # the gain in log likelihood that it takes to believe in noise
+
+
+class Spectrum:
+    """The components in the eigenbasis of the kernel, where smooth signal decays and noise stays level."""
+
+    def __init__(self, tuning: Tuning, design: Design, components: Array, remote: Array) -> None:
+        z = tuning.kernel.warp(design.nodes[: design.values])
+        contrasts = qr(trend(z))[0][:, z.shape[1] + 1 :]
+        matrix = tuning.kernel(z) + np.diag(np.exp(tuning.discount) * remote)
+        values, vectors = eigh(contrasts.T @ matrix @ contrasts)
+        self._values = np.maximum(values, 0)[:, None] + JITTER
+        self._power = (vectors.T @ (contrasts.T @ components[: design.values])) ** 2 + 1e-300
+
+    def _losses(self, noise: Array) -> Array:
+        """-log likelihood for each noise level, nugget and component."""
+        shape, variance = self._values / LADDER + 1, noise[:, None, None] ** 2
+        energy, log_det = (1 / shape).T @ self._power, np.log(shape).sum(axis=0)[:, None]
+        return (energy / variance + log_det + len(shape) * np.log(variance)) / 2
+
+    def exact_losses(self) -> Array:
+        """-log likelihood of each component if there is no noise."""
+        amplitude = (self._power / self._values).mean(axis=0)
+        return (len(self._values) * (1 + np.log(amplitude)) + np.log(self._values).sum()) / 2
+
+    def noise(self, rival: Array | None = None) -> float:
+        """The noise level that the components share, or 0 unless it beats an exact fit's `rival` losses."""
+        count, rival = len(self._values), self.exact_losses() if rival is None else rival
+        floor = np.quantile(self._power[: -(-count // 3)].mean(axis=0), 0.3)
+        levels = np.sqrt(floor) * np.geomspace(0.05, 20, 25)
+        # A channel that is free of noise must not hide the noise of the others.
+        gains = np.maximum(rival - self._losses(levels).min(axis=1), -count - 10).sum(axis=1)
+        return float(levels[gains.argmax()]) if gains.max() > EVIDENCE else 0.0
+
+    def nuggets(self, noise: float, share: float) -> Array:
+        """Each component's nugget, on a ladder so coarse that a few factorisations serve them all.
+
+        Components that stand out of the noise hold only `share` of the variance that the others show.
+        """
+        best = LADDER[self._losses(np.array([noise]))[0].argmin(axis=0)]
+        return np.where(best >= 1, 1e3, 30.0 ** np.round(np.log(best * share) / np.log(30)).clip(max=-1))
