@@ -21,12 +21,7 @@ def _telling_failures(finished: list[Run]) -> list[Run]:
     """The failures that say where the model fails: not those of a spell in which it was broken and then mended."""
     spells = [list(runs) for _, runs in groupby(finished, lambda run: run.status == "ok")]
     broken = [len(runs) >= (BROKEN_LATER if i else BROKEN_AT_START) for i, runs in enumerate(spells[:-1])]
-    return [
-        run
-        for runs, skip in zip(spells, [*broken, False])
-        for run in runs
-        if run.status == "failed" and not skip
-    ]
+    return [run for runs, skip in zip(spells, [*broken, False]) for run in runs if run.status == "failed" and not skip]
 
 
 class _Lookup:
@@ -73,11 +68,9 @@ class Archive:
         problem = self.problem
         runs = [run for run in runs if all(run.params[k] == value for k, value in problem.fixed.items())]
         points = problem.to_unit({name: [run.params[name] for run in runs] for name in problem.names})
-        near = (np.abs(points - 0.5) < 0.75).all(axis=1)
+        close = np.abs(points - 0.5).max(axis=1) < 0.75
         inside = np.abs(points - 0.5) < 0.5 + 1e-9  # a bound may come back from physical units rounded
-        return [run for run, keep in zip(runs, near) if keep], np.where(inside, points.clip(0, 1), points)[
-            near
-        ]
+        return list(compress(runs, close)), np.where(inside, points.clip(0, 1), points)[close]
 
     def update(self, finished: list[Run]) -> None:
         """Take in the runs that are new. Attributes are replaced, never changed, so a shallow copy is a snapshot."""
@@ -115,9 +108,7 @@ class Archive:
         cost, inside = np.full(len(points), np.inf), np.flatnonzero(self.problem.prior.allows(full))
         for first in range(0, len(inside), 100):
             rows = inside[first : first + 100]
-            density = Density(
-                _Lookup(self.problem, points[rows], np.array([channels[i] for i in rows])), True
-            )
+            density = Density(_Lookup(self.problem, points[rows], np.array([channels[i] for i in rows])), True)
             full[rows], cost[rows] = descend(density, full[rows], hold="model", steps=60)
         return full[:, self.d :], cost
 

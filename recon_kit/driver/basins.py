@@ -5,8 +5,8 @@ from itertools import combinations
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from .._opt import opt
 from ..problem import Array
+from ..problem.arrays import in_blocks
 from ..samplers.density import Density
 from ..samplers.descent import descend
 from ..samplers.proposal import cost_range
@@ -33,8 +33,8 @@ def effort(archive: Archive) -> float:
     real = [run.id >= 0 for run in archive.runs]
     points = np.vstack([archive.points[real], archive.failures])[:1500] / archive.problem.prior.extent
     distance = np.where(np.tri(len(points), k=-1, dtype=bool), cdist(points, points, "chebyshev"), np.inf)
-    worth = 1 + opt("jw", 2.5) * archive.sloped[real].mean()  # derivatives tell of a run's surroundings too
-    return float(worth * np.clip(distance.min(axis=1)[1:] / 0.3, opt("floor", 0.1), 1).sum())
+    worth = 1 + 2.5 * archive.sloped[real].mean()  # derivatives tell of a run's surroundings too
+    return float(worth * np.clip(distance.min(axis=1)[1:] / 0.3, 0.1, 1).sum())
 
 
 def mirror_images(archive: Archive, points: Array) -> Array:
@@ -102,7 +102,8 @@ class Survey:
 
     def _doubt(self, points: Array) -> Array:
         """By how many of its standard errors the surrogate would have to be wrong for a point to matter."""
-        squares = (self._density.terms(self.archive.with_levels(points))[0] ** 2).sum(axis=1)
+        full, terms = self.archive.with_levels(points), self._density.terms
+        squares = in_blocks(lambda rows: (terms(rows)[0] ** 2).sum(axis=1), self._emulator.width, full)
         allowed = np.sqrt(np.maximum(squares - 2 * (self._cost(points) - self._margin), 0))
         error = np.sqrt(self._emulator.variance(points) * (self._emulator.gp.loadings**2).sum())
         return np.nan_to_num((np.sqrt(squares) - allowed / (1 + self.archive.misfit.suspect)) / error, nan=np.inf)
@@ -155,17 +156,19 @@ class Survey:
         if not possible.any():
             return None
         way = self._rng.random() if misfit.suspect else 1.0
-        if way < opt("w1", 0.3):
+        if way < 0.3:
             errors = np.median(self._emulator.predict(draws[:20])[1], axis=0) / noise_scale(archive, archive.best)
-            forward = _Predictable(self._emulator, errors[archive.problem.likelihood.observed], 0.01 ** self._rng.random())
+            forward = _Predictable(
+                self._emulator, errors[archive.problem.likelihood.observed], 0.01 ** self._rng.random()
+            )
             guided = self._optima(Density(forward, physical=True), starts)
             if len(guided := guided[self._novelty(guided) > 0.1]):
                 return guided[0]
-        if way < opt("w3", 0.8):
+        if way < 0.8:
             many = archive.problem.prior.draw(1500, self._rng)[:, : archive.d]
             score = resemblance(archive, self._emulator.rows, many) + self._rng.gumbel(size=len(many))
             score[self._novelty(many) < 0.02] = -np.inf
-            alike = many[np.argsort(-score)[: 20]]
+            alike = many[np.argsort(-score)[:20]]
             return alike[np.argmin(self._cost(alike))]
         return draws[possible][np.lexsort([doubt[possible], ~wide[possible]])[0]]
 
@@ -182,7 +185,9 @@ class Rival:
         suspect, d, best = archive.misfit.suspect, archive.d, archive.cost.min()
         if self._descent is None:
             row = archive.find(self.last)
-            if row is None or archive.cost[row] >= (np.quantile(archive.cost.clip(max=1e300), opt("rank", 0.2)) if suspect else np.inf):
+            if row is None or archive.cost[row] >= (
+                np.quantile(archive.cost.clip(max=1e300), 0.2) if suspect else np.inf
+            ):
                 return None
             self._descent = Descent(row, 0.1)
         descent, self._steps = self._descent, self._steps + 1

@@ -22,9 +22,7 @@ class Magnitudes:
         free = [problem.parameters[name] for name in problem.names]
         self.log, self.span = np.array([p.log for p in free]), np.array([p.span for p in free])
         low, high = np.array([[p.low, p.high] for p in free]).T / self.span
-        self.zero = np.where(
-            low >= 0, -np.maximum(low, 0.01), np.where(high <= 0, 1 - np.minimum(high, -0.01), -1)
-        )
+        self.zero = np.where(low >= 0, -np.maximum(low, 0.01), np.where(high <= 0, 1 - np.minimum(high, -0.01), -1))
 
     def __call__(self, points: Array) -> Array:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -108,7 +106,7 @@ class Emulator:
 
     def _derivatives(self, archive: Archive) -> list[Derivative]:
         """Derivatives of the channels in the GP's inputs, for as many of the leading runs as fit."""
-        likelihood, found = self.problem.likelihood, []
+        likelihood, found = self.problem.likelihood, list[Derivative]()
         for i, row in enumerate(self.rows):
             run, stretch = archive.runs[row], self._magnitudes.slope(archive.points[row])
             for j, name in enumerate(self.problem.names):
@@ -133,16 +131,12 @@ class Emulator:
         """The channels (n, C) and their standard deviations."""
         channels = self.channels(points)
         std = np.sqrt(self.variance(points))[:, None] * self._channel_errors
-        return channels, np.where(
-            self._known, std * np.abs(channels / self._centre) if self.logs else std, np.nan
-        )
+        return channels, np.where(self._known, std * np.abs(channels / self._centre) if self.logs else std, np.nan)
 
     @cached_property
     def _channel_errors(self) -> Array:
         errors = np.linalg.norm(self.gp.loadings @ self._basis, axis=0)
-        return (
-            errors * np.sqrt(max(self.gp.miscalibration().mean(), 1)) if self.gp.dof > 0 else errors + np.inf
-        )
+        return errors * np.sqrt(max(self.gp.miscalibration().mean(), 1)) if self.gp.dof > 0 else errors + np.inf
 
     def variance(self, points: Array) -> Array:
         """The variance that all channels share, (n,)."""

@@ -13,17 +13,13 @@ ERROR_LIMIT = 0.05  # error levels, over all channels: it can move a posterior b
 class Exploration:
     """`error` is the surrogate's, over nearly all of the prior, and `relative` is that over the output's spread."""
 
-    def __init__(
-        self, archive: Archive, rng: np.random.Generator, warm: Tuning | None = None, steps: int = 30
-    ) -> None:
+    def __init__(self, archive: Archive, rng: np.random.Generator, warm: Tuning | None = None, steps: int = 30) -> None:
         order = np.argsort(archive.cost, kind="stable")
         rows = order[spread_out(archive.points[order], MAX_OBSERVATIONS, 0.01, archive.d + 5)]
         self.archive, self.emulator = archive, Emulator(archive, rows, None, warm, steps)
         self.points = archive.problem.prior.draw(700, rng)[:, : archive.d]
         gp = self.emulator.gp
-        variances = (
-            self.emulator.variance(self.points) * (gp.loadings**2).sum() * max(gp.miscalibration().mean(), 1)
-        )
+        variances = self.emulator.variance(self.points) * (gp.loadings**2).sum() * max(gp.miscalibration().mean(), 1)
         working = archive.failure_odds(self.points) < 1
         self.error = float(np.sqrt(np.quantile(variances[working], 0.9))) if working.any() else np.inf
         self.relative = float(
@@ -38,7 +34,5 @@ class Exploration:
         """The point whose run most lowers the variance over the prior, given the pending runs."""
         covariance = self.emulator.covariance(self.points, pending)
         variance = np.maximum(np.diag(covariance), 0) + 1e-300
-        gains = (
-            (covariance**2).sum(axis=0) / (variance + self.emulator.gp.nugget) if self.tested else variance
-        )
+        gains = (covariance**2).sum(axis=0) / (variance + self.emulator.gp.nugget) if self.tested else variance
         return self.points[np.argmax(gains * (1.001 - self.archive.failure_odds(self.points)))]

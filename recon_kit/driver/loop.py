@@ -79,9 +79,7 @@ class Loop:
         if not self._failures:
             return
         typo = all(isinstance(outcome.error, TYPOS) for outcome in self._failures)
-        if len(self._failures) >= (
-            BROKEN_LATER if self._worked_before() else BROKEN_AT_START if typo else PATIENCE
-        ):
+        if len(self._failures) >= (BROKEN_LATER if self._worked_before() else BROKEN_AT_START if typo else PATIENCE):
             _raise(self._failures[-1], f"The model failed {len(self._failures)} times in a row")
 
     def _give_up_if_errorless(self) -> None:
@@ -131,10 +129,6 @@ class Loop:
 
 def _raise(outcome: Outcome, finding: str) -> NoReturn:
     """Raise the model's own exception, with its traceback, if there is one."""
-    error = (
-        outcome.error
-        if isinstance(outcome.error, Exception)
-        else RuntimeError(f"{finding}: {outcome.reason}")
-    )
+    error = outcome.error if isinstance(outcome.error, Exception) else RuntimeError(f"{finding}: {outcome.reason}")
     error.add_note(f"{finding}. Mend it and run again: the journal keeps every finished run.")
     raise error

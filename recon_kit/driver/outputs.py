@@ -18,9 +18,7 @@ def read(problem: Problem, returned: Any) -> Output | str:
         flag = _failure(np.array([float(values)]), problem.data)
         return flag or read(problem, np.array([values]))
     values = problem.read_output(values)
-    jacobian = {
-        name: problem.read_output(v, f"the derivative by {name}") for name, v in output.jacobian.items()
-    }
+    jacobian = {name: problem.read_output(v, f"the derivative by {name}") for name, v in output.jacobian.items()}
     return _failure(values[~np.isnan(problem.data)], problem.data) or Output(values, jacobian)
 
 

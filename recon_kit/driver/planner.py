@@ -5,7 +5,6 @@ from functools import cached_property
 
 import numpy as np
 
-from .._opt import opt
 from ..problem import Array
 from ..samplers.proposal import cost_range
 from ..surrogate import Tuning
@@ -32,7 +31,7 @@ class Review:
     @cached_property
     def emulator(self) -> Emulator:
         """Of the runs near the posterior."""
-        return posterior_emulator(self.archive, None, opt("cold", 40))
+        return posterior_emulator(self.archive, None, 40)
 
     @cached_property
     def refinement(self) -> Refinement:
@@ -67,9 +66,7 @@ class Planner:
         self._rival: Rival | None = None
         self._warm: dict[str, Tuning] = {}
         self._tuned_at = 0
-        self._stalled_at = self._surveyed_at = self._polished_at = (
-            np.inf
-        )  # the best cost when each stage ended
+        self._stalled_at = self._surveyed_at = self._polished_at = np.inf  # the best cost when each stage ended
         self._resumed, self._calm = True, set[int]()
         self._review = Review(archive, seed)
 
@@ -100,16 +97,16 @@ class Planner:
         stages = {"posterior": self._posterior, "map": self._map, "explore": self._explore}
         point, done = stages[self.goal](pending)
         self._resumed, self.stage = False, "done" if done else self.stage
-        taken = np.vstack([archive.points, archive.failures, pending])
-        while near(taken, point, 1e-12):
-            point = point + 1e-3 * (archive.problem.prior.draw(1, self._rng)[0, : archive.d] - point)
-            point = point if archive.problem.prior.allows(point[None])[0] else taken[0]
+        if near(np.vstack([archive.points, archive.failures, pending]), point, 1e-12):  # never pay twice
+            draw = archive.problem.prior.draw(1, self._rng)[:, : archive.d]
+            nudged = point + 1e-4 * (draw - point)
+            point = (nudged if archive.problem.prior.allows(nudged)[0] else draw)[0]
         return point, done
 
     @property
     def _tolerance(self) -> float:
         """The gain that is not worth a step; refinement finishes the descent on its way."""
-        return 0.01 if self.goal == "map" else opt("tol", 1.0)
+        return 0.01 if self.goal == "map" else 1.0
 
     def _improved(self, since: float) -> bool:
         return self.archive.cost.min() < since - cost_range(self.archive.d)
@@ -163,26 +160,31 @@ class Planner:
             self.stage, self._surveyed_at, self._rival = "other basins", np.inf, Rival(point)
         return point
 
-    def _tuning_steps(self) -> int:
-        """Hyperparameters change slowly once there are many runs, so refit them after every few per cent more."""
-        if len(self.archive) < 1.05 * self._tuned_at - 1:
-            return 0
-        self._tuned_at = len(self.archive)
-        return opt("psteps", 25)
+    def _tuning(self, purpose: str) -> tuple[Tuning | None, int]:
+        """A warm start and the steps to spend on it.
+
+        With many runs the kernel changes slowly, so it is refitted after every few per cent more. Now and then
+        it starts afresh, lest an early misjudgement last.
+        """
+        count = len(self.archive)
+        if count < 1.05 * self._tuned_at - 1 and purpose in self._warm:
+            return self._warm[purpose], 0
+        afresh, self._tuned_at = int(2.5 * np.log(count)) > int(2.5 * np.log(self._tuned_at + 0.5)), count
+        return None if afresh else self._warm.get(purpose), 25
 
     def _posterior(self, pending: Array) -> tuple[Array, bool]:
         archive = self.archive
         if not (self._resumed and self.review.refinement.settled):
             if (point := self._search(pending)) is not None:
                 return point, False
-            emulator = posterior_emulator(archive, self._warm.get("refine"), self._tuning_steps())
+            emulator = posterior_emulator(archive, *self._tuning("refine"))
             refinement = Refinement(archive, emulator, self._rng)
             self._warm["refine"] = emulator.gp.tuning
             self._show(refinement)
             self._calm = {*self._calm, len(archive)} if refinement.settled else set()
             if self.stuck:
                 return refinement.propose(pending), True
-            if len(self._calm) < opt("row", 2) - archive.sloped.all():
+            if len(self._calm) < 2 - archive.sloped.all():
                 return refinement.propose(pending), False
         refinement = self.review.refinement
         self._show(refinement)
@@ -200,9 +202,7 @@ class Planner:
 
     def _explore(self, pending: Array) -> tuple[Array, bool]:
         if not (self._resumed and self.review.exploration.settled):
-            exploration = Exploration(
-                self.archive, self._rng, self._warm.get("explore"), self._tuning_steps()
-            )
+            exploration = Exploration(self.archive, self._rng, *self._tuning("explore"))
             self.stage, self.error = "exploration", exploration.error
             self._warm["explore"] = exploration.emulator.gp.tuning
             if not exploration.settled:

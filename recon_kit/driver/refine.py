@@ -4,31 +4,31 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
-from .._opt import opt
 from ..problem import Array
+from ..problem.arrays import in_blocks
 from ..samplers.density import Density
 from ..samplers.descent import descend
+from ..samplers.mixture import effective_size
 from ..samplers.proposal import Proposal, adapt, cost_range
 from ..surrogate import Tuning
 from .archive import Archive, spread_out
 from .emulator import WILD, Emulator, output_distance
 
-POWER = opt("power", 0.6)  # tempering, so that particles reach past the tails
-SHARE_LIMIT = opt("lim", 0.03)
+POWER = 0.6  # tempering, so that particles reach past the tails
+SHARE_LIMIT = 0.03
 BLUR = 0.3  # the share per unit of chi-squared that the surrogate's error adds, which shifts no marginal
 FAILING_LIMIT = 0.02
-PARTICLES = opt("np", 500)
+PARTICLES = 500
+MAX_RUNS = 300
 
 
-def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int, logs: bool = False) -> Emulator:
+def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int) -> Emulator:
     """A surrogate of the runs whose outputs are near the best one's, in whichever mode they lie."""
-    d, apart = archive.d, output_distance(archive, archive.best)
+    apart, reach = output_distance(archive, archive.best), np.sqrt(2 * cost_range(archive.d))
     order = np.lexsort([np.arange(len(archive)) != archive.best, apart])
-    width = max(np.sqrt(2 * cost_range(d)), apart[order[: 2 * d + 2]].max())
-    order = order[apart[order] <= opt("pwild", WILD) * width][:300]
-    near = np.maximum(apart[order] - np.sqrt(2 * cost_range(d)), 0)
-    emulator = Emulator(archive, order, np.minimum(near / width, opt("cap", 1e9)), warm, steps, logs)
-    return emulator
+    width = max(reach, apart[order[: 2 * archive.d + 2]].max())
+    order = order[apart[order] <= WILD * width][:MAX_RUNS]
+    return Emulator(archive, order, np.maximum(apart[order] - reach, 0) / width, warm, steps)
 
 
 def calibration(emulator: Emulator, archive: Archive) -> float:
@@ -37,7 +37,7 @@ def calibration(emulator: Emulator, archive: Archive) -> float:
     near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
     near[: archive.d + 2] = True
     # A kernel tuned to the same runs flatters them; the errors that come from noise are known better.
-    return float(max(ratios[near].mean(), 1) * (1 if emulator.gp.noise > 0.01 else opt("flatter", 2.5)))
+    return float(max(ratios[near].mean(), 1) * (1 if emulator.gp.noise > 0.025 else 2.5))
 
 
 class Widened(Density):
@@ -64,21 +64,20 @@ class Widened(Density):
         return log_p + (along**2 * variances / (1 + variances) - np.log1p(variances)).sum(axis=1) / 2
 
 
+def _quantiles(points: Array, levels: float | list[float], weights: Array) -> Array:
+    return np.quantile(points, levels, axis=0, weights=weights, method="inverted_cdf")
+
+
 def statistics(points: Array, weights: Array) -> Array:
     """Functions (D, 4, n) whose posterior means change as the mean, the width and both tails do, in sd."""
     x = (points - weights @ points).T
     x /= np.sqrt(x**2 @ weights)[:, None] + 1e-300
     tails = []
     for side in (x, -x):
-        order = np.argsort(side, axis=1)
-        edge = np.take_along_axis(side, order, 1)[
-            np.arange(len(x)), (weights[order].cumsum(axis=1) < 0.975).sum(axis=1).clip(max=len(weights) - 1)
-        ]
+        edge = _quantiles(side.T, 0.975, weights)
         beyond = expit((side - edge[:, None]) / 0.25)
         density = (beyond * (1 - beyond)) @ weights / 0.25
-        tails.append(
-            opt("tailw", 0.4) * beyond / np.maximum(density, 0.015)[:, None]
-        )  # tails may be 2.5 times further off
+        tails.append(0.4 * beyond / np.maximum(density, 0.015)[:, None])  # tails may be 2.5 times further off
     functions = np.stack([x, x**2 / 2, *tails], axis=1)
     return functions - (functions @ weights)[:, :, None]
 
@@ -91,9 +90,7 @@ class Refinement:
     """Particles on the surrogate's widened posterior, and each parameter's `share`: how far the surrogate's
     error may move its mean, width or tails, in posterior standard deviations."""
 
-    def __init__(
-        self, archive: Archive, emulator: Emulator, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, archive: Archive, emulator: Emulator, rng: np.random.Generator) -> None:
         self.archive, self.emulator, density = archive, emulator, Density(emulator)
         size = archive.d + archive.levels.shape[1]
         order = np.argsort(archive.cost)[: np.isfinite(archive.cost).sum()]
@@ -103,10 +100,9 @@ class Refinement:
         self.optima = optima[np.argsort(costs)][: (costs <= costs.min() + cost_range(size) + 4).sum()]
         self.inflation = calibration(emulator, archive)
         self.widened = Widened(emulator, self.optima[0], self.inflation)
-        start = Proposal.around(density, self.optima, rng, opt("rto", 64))
-        self.particles = adapt(
-            lambda points: POWER * self.widened(points), start, rng, max(1500, 150 * size), range(1, 5), 0.2
-        )
+        particles = int(max(1500, 150 * size) * density.thrift)
+        start = Proposal.around(density, self.optima, rng, 64)
+        self.particles = adapt(lambda points: POWER * self.widened(points), start, rng, particles, range(1, 5), 0.2)
         self._floor = self.particles.log_p.max() / POWER - 2 * cost_range(size)
         self._thin(rng)
         self._assess()
@@ -119,21 +115,31 @@ class Refinement:
         for _ in range(3):
             chance = np.minimum(chance * PARTICLES / chance.sum(), 1)
         kept = rng.random(len(chance)) < chance
-        self.points = particles.points[kept]
+        self.points, self._origin = particles.points[kept], particles.origin[kept]
         log_weights = (particles.log_weights + particles.log_p * (1 / POWER - 1))[kept] - np.log(chance[kept])
         self.weights = np.exp(log_weights - log_weights.max())
         self.weights /= self.weights.sum()
 
+    def _views(self) -> list[Array]:
+        """Weights of the whole posterior, and of each separate mode, since those are summarised apart."""
+        whole, views = self.weights @ (self.points - self.weights @ self.points) ** 2, [self.weights]
+        for own in (self.weights * (self._origin == mode) for mode in np.unique(self._origin)):
+            if own.sum() > 0.02 and effective_size(own) > 15:
+                own /= own.sum()
+                views += [own] * bool((own @ (self.points - own @ self.points) ** 2 < 0.02 * whole).any())
+        return views
+
     def _assess(self) -> None:
-        along, variances = self.widened.parts(self.points)[1:]
+        along, variances = in_blocks(self.widened.parts, self.emulator.width, self.points)[1:]
         # To first order, an error g in a direction changes log p by g times the residual along it.
         self._pull = np.sqrt(self.widened.powers / (1 + variances)) * along
-        self._loads = (statistics(self.points, self.weights) * self.weights).reshape(-1, len(self.points))
+        loads = np.stack([statistics(self.points, weights) * weights for weights in self._views()], axis=1)
+        self._loads = loads.reshape(-1, len(self.points))
         self._covariance = self.emulator.covariance(self.points[:, : self.archive.d])
         of_log_p = self._covariance * (self._pull @ self._pull.T)
         self._moves = np.maximum(((self._loads @ of_log_p) * self._loads).sum(axis=1), 0)
         self.evidence_error = float(np.sqrt(abs(self.weights @ of_log_p @ self.weights)))
-        self.shares = np.sqrt(self._moves.reshape(-1, 4).max(axis=1))
+        self.shares = np.sqrt(self._moves.reshape(len(loads), -1).max(axis=1))
         if self.emulator.gp.dof < 4:  # too few runs to tell how large the errors are
             self.shares += np.inf
         self._errors = variances.sum(axis=1)
@@ -148,11 +154,11 @@ class Refinement:
         """
         archive, points = self.archive, self.points[:, : self.archive.d]
         level = 0.95 - 0.2 * archive.sloped.mean()  # derivatives reach beyond their run
-        self._ends = np.quantile(_sides(points), level, axis=0, weights=self.weights, method="inverted_cdf")
+        self._ends = _quantiles(_sides(points), level, self.weights)
         runs = archive.points
-        if np.quantile(self._errors, 0.95) > opt("around", 0.01):
+        if np.quantile(self._errors, 0.95) > 0.01:
             runs = runs[archive.cost < archive.cost.min() + 3 * cost_range(archive.d)]
-        return (_sides(runs) < self._ends).all(axis=0)
+        return _sides(runs).max(axis=0) < self._ends
 
     @property
     def failing(self) -> float:
@@ -182,13 +188,8 @@ class Refinement:
     def estimates(self) -> dict[str, tuple[float, float, float]]:
         """Rough 16, 50 and 84 % quantiles, in physical units."""
         problem = self.archive.problem
-        levels = np.quantile(
-            self.points, [0.16, 0.5, 0.84], axis=0, weights=self.weights, method="inverted_cdf"
-        )
-        return {
-            name: tuple(row)
-            for name, row in zip(problem.parameters, problem.prior.physical(levels).T.tolist())
-        }
+        levels = _quantiles(self.points, [0.16, 0.5, 0.84], self.weights)
+        return {name: tuple(row) for name, row in zip(problem.parameters, problem.prior.physical(levels).T.tolist())}
 
     def propose(self, pending: Array) -> Array:
         """The particle whose run is expected to lower the shares most, given the pending runs."""
@@ -202,7 +203,8 @@ class Refinement:
         # Where the surrogate is sure of itself, distance from the runs decides.
         apart = cdist(points, np.vstack([pending, self.archive.points]), "seuclidean", V=points.var(axis=0) + 1e-300)
         gains = gains / (gains.max() + 1e-300) + 1e-3 * np.minimum(apart.min(axis=1), 10)
-        reached = (_sides(points) >= self._ends)[:, self.unprobed & (_sides(pending) < self._ends).all(axis=0)].sum(axis=1)
+        wanted = self.unprobed & (_sides(pending) < self._ends).all(axis=0)
+        reached = ((_sides(points) >= self._ends) & wanted).sum(axis=1)
         if reached.any():
             gains = gains * (1 + reached) if self.share > SHARE_LIMIT else (gains + 0.1) * reached**2
         odds = self.archive.failure_odds(points)

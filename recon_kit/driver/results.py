@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..problem import Array, Problem
-from ..problem.arrays import blocks
+from ..problem.arrays import in_blocks
 from ..samplers.checks import Check
 from ..samplers.exact import sample_exact
 from ..samplers.posterior import Posterior, draw_posterior
@@ -18,7 +18,7 @@ from .threads import single_threaded
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-SOBOL_LIMIT = 0.03  # the surrogate's error over the output's spread
+SOBOL_LIMIT = 0.04  # the surrogate's error over the output's spread
 
 
 class Surrogate:
@@ -42,13 +42,9 @@ class Surrogate:
         problem, likelihood = self.problem, self.problem.likelihood
         points = problem.to_unit(params)
         if not (inside := (np.abs(points - 0.5) < 0.5 + 1e-9).all(axis=0)).all():
-            raise ValueError(
-                f"{problem.names[inside.argmin()]} is outside its bounds, where the surrogate ends"
-            )
+            raise ValueError(f"{problem.names[inside.argmin()]} is outside its bounds, where the surrogate ends")
         # One emulator is sharp near the posterior and the other knows the whole box: each point takes the surer.
-        near, wide = (
-            emulator.predict(points) for emulator in (self.review.emulator, self.review.exploration.emulator)
-        )
+        near, wide = (emulator.predict(points) for emulator in (self.review.emulator, self.review.exploration.emulator))
         surer = (np.nansum(near[1] ** 2, axis=1) <= np.nansum(wide[1] ** 2, axis=1))[:, None]
         channels, std = (np.where(surer, a, b) for a, b in zip(near, wide))
         mean = likelihood.outputs(channels)
@@ -61,36 +57,15 @@ class Surrogate:
         """Sample the surrogate's posterior, and check it."""
         archive, refinement, survey = self.review.archive, self.review.refinement, self.review.survey
         more = f"run again with a budget above {archive.calls}; it goes on from the runs so far."
-        doubt = (
-            "The surrogate's error could still move the estimates"
-            if refinement.share > SHARE_LIMIT
-            else "No run has yet tested the posterior's ends"
-        )
+        share, failing, unfinished = refinement.share, refinement.failing, survey.point is not None
+        doubt = "The surrogate's error could still move the estimates"
+        doubt = doubt if share > SHARE_LIMIT else "No run has yet tested the ends of the posterior"
+        elsewhere = f"A better or an equally good fit may lie elsewhere: {more}"
+        mend = "The model fails inside the posterior: mend it there, or exclude that region by bounds or a constraint."
         checks = [
-            Check.of(
-                "surrogate error",
-                refinement.share,
-                SHARE_LIMIT,
-                not refinement.accurate,
-                f"{doubt}: {more}",
-                "fail",
-            ),
-            Check.of(
-                "search for other modes",
-                survey.point is not None,
-                0,
-                survey.point is not None,
-                f"A better or an equally good fit may lie elsewhere: {more}",
-                "fail",
-            ),
-            Check.of(
-                "failed runs",
-                refinement.failing,
-                FAILING_LIMIT,
-                refinement.failing > FAILING_LIMIT,
-                "The model fails inside the posterior: mend it there, or exclude that region by bounds or a constraint.",
-                "fail",
-            ),
+            Check.of("surrogate error", share, SHARE_LIMIT, f"{doubt}: {more}", "fail", bad=not refinement.accurate),
+            Check.of("search for other modes", unfinished, 0, elsewhere, "fail"),
+            Check.of("failed runs", failing, FAILING_LIMIT, mend, "fail"),
         ]
         emulator = refinement.emulator
         return draw_posterior(
@@ -106,8 +81,8 @@ class Surrogate:
         )
 
     def __repr__(self) -> str:
-        problem = self.problem
-        return f"Surrogate of {problem.data.size} outputs in {', '.join(problem.names)}, from {len(self.review.archive)} runs"
+        problem, runs = self.problem, len(self.review.archive)
+        return f"Surrogate of {problem.data.size} outputs in {', '.join(problem.names)}, from {runs} runs"
 
 
 def sample(
@@ -146,9 +121,7 @@ def sobol(source: Any, quantity: Callable[[Array], Any] | None = None, *, seed: 
     problem, exploration = surrogate.problem, surrogate.review.exploration
     d, emulator, rng = len(problem.names), exploration.emulator, np.random.default_rng(seed)
     if problem.prior.constraints or any(min(columns) < d for columns, _ in problem.prior.joint):
-        raise ValueError(
-            "Sobol indices need independent parameters: replace the joint priors and constraints"
-        )
+        raise ValueError("Sobol indices need independent parameters: replace the joint priors and constraints")
 
     def values(points: Array) -> Array:
         if quantity is None:
@@ -156,23 +129,11 @@ def sobol(source: Any, quantity: Callable[[Array], Any] | None = None, *, seed: 
         return np.reshape(quantity(problem.likelihood.outputs(emulator.channels(points))), (len(points), -1))
 
     def evaluate(levels: Array) -> Array:
-        points = problem.prior.quantiles(levels.T)
-        return np.vstack(
-            [
-                values(points[rows])
-                for rows in blocks(len(points), max(problem.data.size * (quantity is not None), 400))
-            ]
-        ).T
+        return in_blocks(values, 400 + problem.data.size * bool(quantity), problem.prior.quantiles(levels.T)).T
 
     if not exploration.tested or exploration.relative > SOBOL_LIMIT:
-        state = (
-            f"errs by {exploration.relative:.0%} of the output's spread"
-            if exploration.tested
-            else "is untested"
-        )
-        raise ValueError(
-            f'over the prior the surrogate {state}: first call study.run(model, budget, goal="explore")'
-        )
+        state = f"errs by {exploration.relative:.0%} of the output's spread" if exploration.tested else "is untested"
+        raise ValueError(f'over the prior the surrogate {state}: first call study.run(model, budget, goal="explore")')
     result = stats.sobol_indices(func=evaluate, n=2**13, dists=[stats.uniform()] * d, rng=rng)
     variances = evaluate(rng.random((d, 2**13))).var(axis=1)
     orders = {

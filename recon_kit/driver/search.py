@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from .._opt import opt
 from ..problem import Array
 from ..samplers.density import Density
 from ..samplers.descent import descend
@@ -13,7 +12,7 @@ from ..surrogate import Tuning
 from .archive import Archive, near
 from .emulator import WILD, Emulator, noise_scale, output_distance
 
-FIRST_STEP = opt("step0", 0.15)  # of the box: long enough to rise above a simulator's noise
+FIRST_STEP = 0.15  # of the box: long enough to rise above a simulator's noise
 
 
 def opening(archive: Archive, pending: Array, rng: np.random.Generator) -> Array:
@@ -23,15 +22,9 @@ def opening(archive: Archive, pending: Array, rng: np.random.Generator) -> Array
     usable = np.isfinite(archive.cost).any()
     if len(archive.failures) and not usable:
         return draws[cdist(draws, np.vstack([archive.failures, known])).min(axis=1).argmax()]
-    centre = (
-        archive.points[archive.best] if usable else pending[0] if len(pending) else np.median(draws, axis=0)
-    )
+    centre = archive.points[archive.best] if usable else pending[0] if len(pending) else np.median(draws, axis=0)
     away = draws - centre
-    steps = (
-        away * np.minimum(1, FIRST_STEP / np.linalg.norm(away, axis=1, keepdims=True))
-        if len(known)
-        else 0.1 * away
-    )
+    steps = away * np.minimum(1, FIRST_STEP / np.linalg.norm(away, axis=1, keepdims=True)) if len(known) else 0.1 * away
     allowed = prior.allows(centre + steps)
     candidates = (centre + steps)[allowed] if allowed.any() else draws
     if not len(known):
@@ -42,15 +35,14 @@ def opening(archive: Archive, pending: Array, rng: np.random.Generator) -> Array
     return candidates[np.argmax(novelty * (1.01 - archive.failure_odds(candidates)))]
 
 
-def local_emulator(
-    archive: Archive, centre: int, warm: Tuning | None, steps: int, logs: bool = False
-) -> Emulator:
+def local_emulator(archive: Archive, centre: int, warm: Tuning | None, steps: int, logs: bool = False) -> Emulator:
     """A surrogate of the runs that are near one of them, both in parameters and in output."""
     d, apart = archive.d, output_distance(archive, centre)
     distance = np.sqrt(apart * np.linalg.norm(archive.points - archive.points[centre], axis=1))
     order = np.lexsort([np.arange(len(archive)) != centre, distance])[: 6 * d + 4]
     order = order[apart[order] <= WILD * apart[order[: d + 2]].max()]
-    return Emulator(archive, order, distance[order] / (np.sqrt(np.mean(distance[order] ** 2)) + 1e-300), warm, steps, logs)
+    remote = distance[order] / (np.sqrt(np.mean(distance[order] ** 2)) + 1e-300)
+    return Emulator(archive, order, remote, warm, steps, logs)
 
 
 @dataclass(frozen=True)
@@ -78,15 +70,15 @@ class Descent:
             if (row := archive.find(step.point)) is None and not near(archive.failures, step.point, 1e-9):
                 continue
             self._promised = [other for other in self._promised if other is not step]
-            self.kept = -1.0 if row is None else (step.cost - archive.cost[row]) / step.gain
+            self.kept = -1.0 if row is None else (step.cost - archive.cost[row]) / max(step.gain, 1e-9)
             if self.kept > 0.5:
                 self.radius = min(1.0, max(self.radius, 3 * step.length))
             elif row is None:
                 self.radius = (0.8 if archive.failure_odds(step.point[None])[0] < 0.9 else 0.4) * step.length
-            elif (self.kept < 0.1 and self._surprise(archive, row) > opt("surp", 0.5)):
+            elif self.kept < 0.1 and self._surprise(archive, row) > 0.5:
                 self.radius = 0.4 * step.length
             elif self.kept < 0.1:  # a near miss of a narrow valley, which teaches the surrogate its bend
-                self.radius = max(opt("shrink", 0.9) * step.length, 0.3 * self.radius)
+                self.radius = max(0.9 * step.length, 0.3 * self.radius)
             if row is not None and archive.cost[row] < archive.cost[self.centre]:
                 self.centre = row
 
@@ -96,17 +88,17 @@ class Descent:
         error = (emulator.channels(there)[0] - archive.channels[row]) / noise_scale(archive, self.centre)
         lengths = np.abs(archive.points - here).max(axis=1)
         seen = output_distance(archive, self.centre)[lengths <= 1.5 * lengths[row]].max()
-        expected = opt("jf", 0.5) * np.linalg.norm(emulator.slopes(here)) * lengths[row]
+        expected = 0.5 * np.linalg.norm(emulator.slopes(here)) * lengths[row]
         return float(np.linalg.norm(np.nan_to_num(error)) / max(seen, expected, 1e-300))
 
     def _fit(self, archive: Archive) -> Emulator:
         """Of the outputs and their logarithms, emulate the one that predicts the nearest runs better."""
 
         def fit(logs: bool) -> tuple[float, Emulator]:
-            emulator = local_emulator(archive, self.centre, self._warm.get(logs), opt("hs", 15), logs)
+            emulator = local_emulator(archive, self.centre, self._warm.get(logs), 15, logs)
             self._warm[logs] = emulator.gp.tuning
             errors = np.linalg.norm(emulator.gp.held_out()[0], axis=1)[: 2 * archive.d + 2]
-            return np.log(errors + 1e-300).mean() + opt("logmargin", 0.2) * logs, emulator
+            return np.log(errors + 1e-300).mean() + 0.2 * logs, emulator
 
         plain = fit(False)
         if plain[1].gp.dof < 1 or not plain[1].one_signed or archive.sloped.any():
@@ -131,28 +123,25 @@ class Descent:
         d, here = archive.d, archive.full(self.centre)
         reach = np.where(np.arange(len(here)) < d, radius, 1)
         low, high = np.maximum(here - reach, 0), np.minimum(here + reach, 1)
-        starts = np.tile(here, (opt("starts", 4), 1))
+        starts = np.tile(here, (4, 1))
         starts[1:, :d] = rng.uniform(low, high, (len(starts) - 1, len(here)))[:, :d]
         starts = starts[archive.problem.prior.allows(starts)]
-        points, costs = descend(self.density, starts, low, high, steps=opt("lm", 50), tolerance=tolerance / 30)
+        points, costs = descend(self.density, starts, low, high, steps=50, tolerance=tolerance / 30)
         base = -self.density(here[None])[0]
         gains = base - costs if np.isfinite(base) else np.zeros(len(costs))
         lengths = np.abs(points - here)[:, :d].max(axis=1)
-        best = int(np.argmax(gains - 0.02 * gains.max() * lengths / radius))  # of equals, the nearest
+        best = int(np.argmax(gains - 0.02 * gains.max() * lengths / (radius + 1e-300)))  # of equals, the nearest
         return Step(points[best, :d], float(lengths[best]), archive.cost[self.centre], float(gains[best]))
 
     def beside(self, archive: Archive, step: Step, pending: Array, rng: np.random.Generator) -> Array:
-        """The least known point near a step that is already taken, which improves the next one's slopes."""
-        for factor in opt("radii", [3, 0.4]):
-            other = self._optimum(archive, rng, 1.0, min(1.0, factor * max(step.length, self.radius * (factor > 1))))
+        """Work for another worker while `step` is under way: a bolder step, a more timid one, or better slopes."""
+        for radius in (min(1.0, 3 * self.radius), 0.4 * step.length):
+            other = self._optimum(archive, rng, 1.0, radius)
             if not near(np.vstack([pending, archive.failures, archive.points]), other.point, 0.3 * other.length + 1e-9):
                 self._promised.append(other)
                 return other.point
-        around = np.clip(step.point + opt("side", 0.15) * step.length * rng.uniform(-1, 1, (100, archive.d)), 0, 1)
-        return self._least_known(archive, np.vstack([step.point, around]), pending)
-
-    def _least_known(self, archive: Archive, points: Array, pending: Array) -> Array:
-        points = points[archive.problem.prior.allows(points)]
+        around = np.clip(step.point + 0.15 * step.length * rng.uniform(-1, 1, (100, archive.d)), 0, 1)
+        points = np.vstack([step.point, around[archive.problem.prior.allows(around)]])
         variance = np.diag(self.emulator.covariance(points, pending))
         return points[np.argmax(variance * (1.001 - archive.failure_odds(points)))]
 
@@ -162,7 +151,7 @@ class Descent:
         They are once true runs lie close by in every direction: far ones may make the surrogate overconfident.
         """
         d, here = archive.d, archive.full(self.centre)[None]
-        hessian = self.density.linearize(here, self.density.terms(here)[0])[2][0, :d, :d] + 100 * np.eye(d)
+        hessian = self.density.curvature(here)[1][0, :d, :d] + 100 * np.eye(d)
         values, vectors = np.linalg.eigh(hessian)
         to_sd, normal = vectors * np.sqrt(np.abs(values)), rng.standard_normal((200, d))
         steps = normal / np.linalg.norm(normal, axis=1, keepdims=True) @ np.linalg.inv(to_sd)

@@ -59,9 +59,7 @@ class Study:
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
         names = [*problem.names, *problem.fixed]
-        self.journal = (
-            journal if isinstance(journal, Journal) else Journal(journal, names, problem.data.shape)
-        )
+        self.journal = journal if isinstance(journal, Journal) else Journal(journal, names, problem.data.shape)
         self._archive, self.seed = Archive(problem), int(seed)
         self._planner = Planner(self._archive, "posterior", self.seed)
         self._plan: tuple[Any, Array, bool] | None = None
@@ -113,9 +111,7 @@ class Study:
 
     def arguments(self, run: Run) -> dict[str, float]:
         """What the model is called with for `run`. A fixed whole number stays an int."""
-        return run.params | {
-            name: value for name, value in self.problem.fixed.items() if value == run.params[name]
-        }
+        return run.params | {name: value for name, value in self.problem.fixed.items() if value == run.params[name]}
 
     def ask(self, n: int = 1, *, goal: str | None = None) -> list[Run]:
         """n new points to simulate, each with `id` and `params`, chosen with the pending ones in mind."""
@@ -176,10 +172,7 @@ class Study:
         try:
             self._stop.clear()
             self._aim(goal)
-            with (
-                open_pool(model, workers, executor, timeout) as pool,
-                self._reporter(progress, budget) as report,
-            ):
+            with open_pool(model, workers, executor, timeout) as pool, self._reporter(progress, budget) as report:
                 loop = Loop(self, pool, self._stop, report)
                 if verify:
                     self._verify(loop)
@@ -213,9 +206,7 @@ class Study:
         from tqdm import tqdm
 
         layout = "{n}/{total} calls |{bar:20}| {elapsed} {desc}"
-        with tqdm(
-            total=budget, initial=self.status.calls, bar_format=layout, file=sys.stdout, mininterval=1
-        ) as bar:
+        with tqdm(total=budget, initial=self.status.calls, bar_format=layout, file=sys.stdout, mininterval=1) as bar:
 
             def report() -> None:
                 status = self.status
@@ -224,9 +215,7 @@ class Study:
 
             yield report
             ending = "done" if self.done else "NOT CONVERGED: run again with a larger budget"
-            bar.set_description_str(
-                "stopped: the model fails inside the posterior" if self._planner.stuck else ending
-            )
+            bar.set_description_str("stopped: the model fails inside the posterior" if self._planner.stuck else ending)
 
     @property
     def status(self) -> Status:
@@ -234,12 +223,7 @@ class Study:
         planner, states = self._planner, [run.status for run in self.journal.finished]
         failures = states.count("failed")
         return Status(
-            states.count("ok") + failures,
-            failures,
-            planner.stage,
-            planner.error,
-            planner.limit,
-            planner.estimates,
+            states.count("ok") + failures, failures, planner.stage, planner.error, planner.limit, planner.estimates
         )
 
     @property
@@ -250,9 +234,7 @@ class Study:
         with self._current() as archive:
             runs, costs = self.journal.runs, {run.id: cost for run, cost in zip(archive.runs, archive.cost)}
         table = DataFrame([run.params for run in runs], [run.id for run in runs], self.journal.names)
-        columns: dict[str, Any] = {
-            key: [getattr(run, key) for run in runs] for key in ("status", "reason", "duration")
-        }
+        columns: dict[str, Any] = {key: [getattr(run, key) for run in runs] for key in ("status", "reason", "duration")}
         for key, values in (columns | {"cost": [costs.get(run.id, np.nan) for run in runs]}).items():
             table[key + "_" * (key in table)] = values
         return table.rename_axis("id")
@@ -277,9 +259,7 @@ class Study:
 
     def _card(self) -> Card:
         status, path = self.status, self.journal.path
-        parts: list[Any] = [
-            f"Journal: {path.name if path else 'in memory only'}. Goal: {self._planner.goal}."
-        ]
+        parts: list[Any] = [f"Journal: {path.name if path else 'in memory only'}. Goal: {self._planner.goal}."]
         if status.stage != "start" and (self._running.locked() or self.done):
             parts[0] += f" Status: {status}."
         elif status.stage != "start":
@@ -287,9 +267,7 @@ class Study:
         with suppress(RuntimeError):
             best = self.best
             parts.append([["", *best], ["best run", *(f"{value:.6g}" for value in best.values())]])
-        return Card(
-            f"Study: {status.calls} calls, {status.failures} failed, {len(self.pending)} pending", parts
-        )
+        return Card(f"Study: {status.calls} calls, {status.failures} failed, {len(self.pending)} pending", parts)
 
     def __repr__(self) -> str:
         return self._card().text()

@@ -1,5 +1,6 @@
 """Users' numbers, in whatever container they come, as plain arrays."""
 
+from collections.abc import Callable
 from numbers import Number
 from typing import Any
 
@@ -50,7 +51,10 @@ def aligned(value: Any, data: Any, along: tuple[int, int] = (0, 1)) -> Any:
     return value
 
 
-def blocks(rows: int, width: int) -> list[slice]:
-    """Row slices small enough for a (rows, width) temporary to stay in cache, whatever the width."""
-    step = max(1, 200_000 // max(width, 1))
-    return [slice(start, start + step) for start in range(0, max(rows, 1), step)]
+def in_blocks(function: Callable[..., Any], width: int, *arrays: Array) -> Any:
+    """`function(*arrays)`, a few rows at a time, so that temporaries of `width` columns stay small."""
+    step = max(4, 400_000 // width)
+    if len(arrays[0]) <= step:
+        return function(*arrays)
+    parts = [function(*(array[i : i + step] for array in arrays)) for i in range(0, len(arrays[0]), step)]
+    return tuple(map(np.concatenate, zip(*parts))) if isinstance(parts[0], tuple) else np.concatenate(parts)

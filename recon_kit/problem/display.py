@@ -43,9 +43,7 @@ class Card:
         """For a notebook, where the class keeps MathJax from reading dollar signs as formulas."""
         body = "".join(map(as_html, self.parts))
         style = f"border-left: 4px solid {self.colour}; padding-left: 0.8em"
-        return (
-            f'<div class="mathjax_ignore" style="{style}"><p><b>{_literal(self.headline)}</b></p>{body}</div>'
-        )
+        return f'<div class="mathjax_ignore" style="{style}"><p><b>{_literal(self.headline)}</b></p>{body}</div>'
 
 
 def _literal(text: str) -> str:
@@ -65,9 +63,7 @@ def as_html(part: str | Table) -> str:
     """A paragraph or a table, escaped."""
     if isinstance(part, str):
         return f"<p>{_literal(part)}</p>"
-    cells = [
-        [f"<{t}>{_literal(cell)}</{t}>" for cell in row] for row, t in zip(part, ["th"] + ["td"] * len(part))
-    ]
+    cells = [[f"<{t}>{_literal(cell)}</{t}>" for cell in row] for row, t in zip(part, ["th"] + ["td"] * len(part))]
     head, *rows = (f"<tr>{''.join(row)}</tr>" for row in cells)
     return f"<table style='white-space: nowrap'><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"
 
@@ -82,11 +78,7 @@ def _distribution(prior: Any) -> str:
 def describe(problem: "Problem") -> Card:
     """The data, the error model, and each parameter's bounds and prior."""
     joint = problem.arguments["joint_priors"]
-    priors = {
-        name: f"{_distribution(prior)} of {', '.join(names)}"
-        for names, prior in joint.items()
-        for name in names
-    }
+    priors = {name: f"{_distribution(prior)} of {', '.join(names)}" for names, prior in joint.items() for name in names}
     rows = [["parameter", "low", "high", "unit", "prior"]]
     for name, p in problem.parameters.items():
         digits = 5 + int(np.log10(max(abs(p.high) / (p.high - p.low), 1)))
@@ -102,6 +94,4 @@ def describe(problem: "Problem") -> Card:
         notes.append(f"Constraints: {count}.")
     missing = int(np.isnan(problem.data).sum())
     data = f"{problem.data.size - missing} data" + f" ({missing} missing)" * bool(missing)
-    return Card(
-        f"Problem: {len(problem.names)} model parameters, {data}, errors {problem.noise}", [rows, *notes]
-    )
+    return Card(f"Problem: {len(problem.names)} model parameters, {data}, errors {problem.noise}", [rows, *notes])

@@ -25,9 +25,7 @@ class Likelihood:
         self.observed = self._spread(~np.isnan(data)[None])[0]
         self._keep = slice(None) if self.observed.all() else self.observed
         self.target = np.where(self.observed, self.channels(data[None])[0], 0)
-        sigma = (
-            Groups(aligned(noise.sigma.labels, source)) if isinstance(noise.sigma, Groups) else noise.sigma
-        )
+        sigma = Groups(aligned(noise.sigma.labels, source)) if isinstance(noise.sigma, Groups) else noise.sigma
         self._sigma = sigma if callable(sigma) else self._known_sigma(aligned(sigma, source))
         self._sd: Any = None
         self._whiten: correlation.Whitener | None = None
@@ -47,9 +45,7 @@ class Likelihood:
         elif values.ndim > len(self.shape) and values.size > 1:
             raise ValueError(f"sigma has shape {values.shape}, which does not fit the data's {self.shape}")
         elif values.ndim == 1 and self.shape.count(len(values)) > 1:
-            raise ValueError(
-                f"sigma of shape {values.shape} could be per row or per column: give it two axes"
-            )
+            raise ValueError(f"sigma of shape {values.shape} could be per row or per column: give it two axes")
         return lambda f, c: values
 
     def _lines(self, x: Array | None) -> tuple[Array, Array]:
@@ -57,9 +53,7 @@ class Likelihood:
         shape = self.shape or (1,)
         axes = [i for i, size in enumerate(shape) if (size > 1 if x is None else x.shape == (size,))]
         if len(axes) != 1 and self.noise.correlated:
-            raise ValueError(
-                f"correlation runs along one axis of the data {shape}: give an x that fits just one"
-            )
+            raise ValueError(f"correlation runs along one axis of the data {shape}: give an x that fits just one")
         axis = max(axes or range(len(shape)), key=lambda i: shape[i])
         positions = x if x is not None and axes else np.arange(shape[axis])
         order = np.argsort(positions, kind="stable")
@@ -125,9 +119,7 @@ class Likelihood:
         if np.iscomplexobj(sigma):
             raise ValueError("sigma must be real: for complex outputs use abs(f)")
         sigma = sigma.reshape((1,) * (f.ndim - sigma.ndim) + sigma.shape)
-        if sigma.ndim > f.ndim or any(
-            have not in (1, want) for have, want in zip(sigma.shape[1:], self.shape)
-        ):
+        if sigma.ndim > f.ndim or any(have not in (1, want) for have, want in zip(sigma.shape[1:], self.shape)):
             raise ValueError(f"sigma has shape {sigma.shape[1:]}, which does not fit the data's {self.shape}")
         if sigma[0].size == 1:
             sigma = sigma.reshape(-1, 1)

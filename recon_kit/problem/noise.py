@@ -37,9 +37,7 @@ class ErrorModel:
     cov: Any = None
     correlated = False
 
-    def __init__(
-        self, sigma: Any, parameters: Mapping[str, Any] | None = None, *, groups: Any = None
-    ) -> None:
+    def __init__(self, sigma: Any, parameters: Mapping[str, Any] | None = None, *, groups: Any = None) -> None:
         self.parameters, self.fixed = split_declared(parameters or {})
         if groups is not None and not isinstance(sigma, Parameter):
             raise TypeError("groups needs sigma to be a Parameter, which each group gets a copy of")

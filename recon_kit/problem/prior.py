@@ -31,12 +31,7 @@ class Prior:
         joint: Mapping[tuple[str, ...], Any],
         constraints: Sequence[Constraint],
     ) -> None:
-        self.names, self.parameters, self.d, self.fixed = (
-            list(parameters),
-            list(parameters.values()),
-            d,
-            fixed,
-        )
+        self.names, self.parameters, self.d, self.fixed = (list(parameters), list(parameters.values()), d, fixed)
         self._scales = np.array([[p.low, p.high, p.span, p.log] for p in self.parameters]).T
         self.factors = [([i], _logpdf(p.prior)) for i, p in enumerate(self.parameters) if p.prior is not None]
         self.joint = [(self._columns(names, prior), prior) for names, prior in joint.items()]
@@ -122,9 +117,7 @@ class Prior:
         for columns, prior in self.joint:
             values = np.reshape(prior.rvs(size=n, random_state=rng), (n, -1))
             with np.errstate(invalid="ignore", divide="ignore"):
-                points[:, columns] = np.transpose(
-                    [self.parameters[i].to_unit(v) for i, v in zip(columns, values.T)]
-                )
+                points[:, columns] = np.transpose([self.parameters[i].to_unit(v) for i, v in zip(columns, values.T)])
         return points[self.allows(points)]
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
@@ -135,9 +128,7 @@ class Prior:
             if len(points) >= n:
                 break
         if not len(points):
-            cause = (
-                "meets the constraints" if self.constraints else "of the joint prior lies within the bounds"
-            )
+            cause = "meets the constraints" if self.constraints else "of the joint prior lies within the bounds"
             raise ValueError(f"none of 100,000 random points {cause}: the prior has no mass there")
         return np.resize(points, (n, len(self.names)))
 

@@ -77,9 +77,7 @@ class Problem:
         """Refuse a problem that the same simulator's runs cannot serve."""
         ours, theirs = ((sorted([*p.names, *p.fixed]), p.data.shape) for p in (self, other))
         if ours != theirs:
-            raise ValueError(
-                f"the runs have the parameters and output shape {ours}, but the problem {theirs}"
-            )
+            raise ValueError(f"the runs have the parameters and output shape {ours}, but the problem {theirs}")
 
     def to_unit(self, params: Mapping[str, Any], names: Sequence[str] | None = None) -> Array:
         """Physical values of `names` (by default the model's free parameters) as rows of unit coordinates."""
@@ -87,9 +85,7 @@ class Problem:
         if missing := [name for name in names if name not in params]:
             raise ValueError(f"no value for the parameters {missing}")
         with np.errstate(invalid="ignore", divide="ignore"):
-            columns = [
-                self.parameters[name].to_unit(as_numbers(params[name], name).ravel()) for name in names
-            ]
+            columns = [self.parameters[name].to_unit(as_numbers(params[name], name).ravel()) for name in names]
         return np.column_stack(np.broadcast_arrays(*columns))
 
     def read_output(self, output: Any, what: str = "the model's output") -> Array:
@@ -154,9 +150,7 @@ def _check_declarations(free: Mapping[str, Parameter], fixed: Mapping[str, float
     if len(noise.parameters) > MAX_ERROR_PARAMETERS:
         raise ValueError(f"the limit is {MAX_ERROR_PARAMETERS} error parameters, not {len(noise.parameters)}")
     if twice := {*free, *fixed} & {*noise.parameters, *noise.fixed}:
-        raise ValueError(
-            f"the name {min(twice)!r} is used twice, by the model and by the error model {noise}"
-        )
+        raise ValueError(f"the name {min(twice)!r} is used twice, by the model and by the error model {noise}")
 
 
 def _unknown_level(data: Array) -> Gaussian:

@@ -40,15 +40,11 @@ def effective_samples(chain: Array) -> Array:
     small, and it counts a stuck walker against the chain.
     """
     centred = chain - chain.mean(axis=(0, 1))
-    ratios = [
-        x.var(axis=(0, 1)) / (x.mean(axis=0).var(axis=0, ddof=1) + 1e-300) for x in (centred, np.abs(centred))
-    ]
+    ratios = [x.var(axis=(0, 1)) / (x.mean(axis=0).var(axis=0, ddof=1) + 1e-300) for x in (centred, np.abs(centred))]
     return chain.shape[1] * np.minimum(np.minimum(*ratios), len(chain))
 
 
-def walk(
-    density: Density, particles: Particles, ess: int, limit: int, rng: np.random.Generator
-) -> tuple[Array, Array]:
+def walk(density: Density, particles: Particles, ess: int, limit: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Run from resampled particles until the chain holds `ess` effective samples or `limit` steps."""
     proposal = particles.proposal
 
@@ -70,21 +66,17 @@ def walk(
         have = effective_samples(sampler.get_chain()).min()
         if have >= ess or sampler.iteration >= limit:
             return sampler.get_chain(), sampler.get_log_prob()
-        steps = (
-            int(min(sampler.iteration * min(1.1 * ess / max(have, 1) - 1, 2), limit - sampler.iteration)) + 1
-        )
+        steps = int(min(sampler.iteration * min(1.1 * ess / max(have, 1) - 1, 2), limit - sampler.iteration)) + 1
 
 
 def run_chain(density: Density, optima: Array, ess: int, least: int, rng: np.random.Generator) -> Chain:
     """Sample `density`, whose modes are among `optima`."""
     if not isinstance(ess, int | float | np.integer) or not 1 <= ess <= MAX_ESS:
         raise ValueError(f"ess must be a number from 1 to {MAX_ESS:,}, not {ess!r}")
-    ess, n = max(int(ess), least), max(6000, 400 * optima.shape[1])
+    ess, n = max(int(ess), least), int(max(6000, 400 * optima.shape[1]) * density.thrift)
     particles = adapt(density, Proposal.around(density, optima, rng, 192), rng, n, range(4, 12), 0.35)
     if not particles.weights.any():
-        raise ValueError(
-            "the posterior is zero or undefined wherever it was tried: check the model and sigma"
-        )
+        raise ValueError("the posterior is zero or undefined wherever it was tried: check the model and sigma")
     for patience in (12, 30, 100):
         points, log_p = walk(density, particles, ess, patience * max(ess, 4000) // WALKERS, rng)
         if effective_samples(points).min() >= ess:
@@ -98,9 +90,7 @@ def run_chain(density: Density, optima: Array, ess: int, least: int, rng: np.ran
         )
         particles = Particles.of(density, mixed, 4 * n, rng)
     # Fresh draws: those that selected the proposal would flatter it.
-    fresh = Particles.of(
-        density, particles.proposal, int(min(2000 / max(particles.efficiency, 1e-3), 50_000)), rng
-    )
+    fresh = Particles.of(density, particles.proposal, int(min(2000 / max(particles.efficiency, 1e-3), 50_000)), rng)
     log_mass, mass_error = density.prior.log_mass
     error = np.sqrt(max(1 / fresh.efficiency - 1, 0) / len(fresh.points) + mass_error**2)
     log_evidence = log_sum_exp(fresh.log_weights) - np.log(len(fresh.points)) - log_mass

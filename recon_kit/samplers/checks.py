@@ -24,11 +24,10 @@ class Check:
     remedy: str = ""
 
     @classmethod
-    def of(
-        cls, name: str, value: Any, limit: float, bad: Any, remedy: str, severity: str = "caution"
-    ) -> "Check":
-        """Passes unless it is `bad`."""
-        return cls(name, float(value), float(limit), severity if bad else "pass", remedy if bad else "")
+    def of(cls, name: str, value: Any, limit: float, remedy: str, verdict: str = "caution", bad: Any = None) -> "Check":
+        """Passes unless it is `bad`, which by default means that the value is above the limit."""
+        bad = value > limit if bad is None else bad
+        return cls(name, float(value), float(limit), verdict if bad else "pass", remedy if bad else "")
 
 
 def split_modes(points: Array) -> Array:
@@ -67,9 +66,11 @@ def _bounds(problem: Problem, points: Array, informed: Array) -> Check:
     reach = 0.25 * points.std(axis=0)
     density = 4 * np.array([(points < reach).mean(axis=0), (points > 1 - reach).mean(axis=0)]) * informed
     sides = [(name, side) for side in ("lower", "upper") for name in problem.parameters]
-    places = [f"{n} {'sits on' if v > 0.3 else 'reaches'} its {side} bound" for (n, side), v in zip(sides, density.flat)]
+    places = [
+        f"{n} {'sits on' if v > 0.3 else 'reaches'} its {side} bound" for (n, side), v in zip(sides, density.flat)
+    ]
     remedy = f"{_listed(places, density.ravel() > 0.1)}: widen the bound unless it is physical, and quote the interval."
-    return Check.of("mass on a bound", density.max(), 0.1, density.max() > 0.1, remedy)
+    return Check.of("mass on a bound", density.max(), 0.1, remedy)
 
 
 def _ridge(names: list[str], points: Array) -> Check:
@@ -85,7 +86,7 @@ def _ridge(names: list[str], points: Array) -> Check:
         f"The data tie {_listed(names, multiple > 0.98)} together along a ridge: quote "
         "them with their correlations, fix one, or derive the combination that is well determined."
     )
-    return Check.of("ridge", multiple.max(), 0.99, multiple.max() > 0.99, remedy)
+    return Check.of("ridge", multiple.max(), 0.99, remedy)
 
 
 def chain_checks(problem: Problem, chain: Chain, modes: Array, misfit: Misfit, ess: float) -> list[Check]:
@@ -93,43 +94,23 @@ def chain_checks(problem: Problem, chain: Chain, modes: Array, misfit: Misfit, e
     points, names = chain.points.reshape(-1, chain.points.shape[2]), list(problem.parameters)
     main, needed = points[modes == 0], max(ess, MIN_ESS)
     kept = main.std(axis=0) / problem.prior.spread
+    slow = "The chain mixes too slowly: remove a redundant parameter, narrow the bounds or declare log=True."
+    vague = f"The data say little about {_listed(names, kept > 0.8)}: the result mostly repeats the prior."
+    apart = f"There are {modes.max() + 1} separate modes: quote each with its weight, or exclude some by a constraint."
+    poor = (
+        f"Chi-squared is {misfit.chi2:.3g} per degree of freedom, so the uncertainties are too small: improve the "
+        "model, or give the errors an unknown scale."
+    )
+    smooth = (
+        "Neighbouring residuals agree more than chance allows, so the uncertainties are too small: improve the "
+        "model, or use Gaussian(..., correlation=Parameter(...))."
+    )
     return [
-        Check.of(
-            "independent samples",
-            chain.ess.min(),
-            needed,
-            chain.ess.min() < needed,
-            "The chain mixes too slowly: remove a redundant parameter, narrow the bounds or declare log=True.",
-            "fail",
-        ),
+        Check.of("independent samples", chain.ess.min(), needed, slow, "fail", bad=chain.ess.min() < needed),
         _bounds(problem, points, kept < 0.9),
-        Check.of(
-            "set by the prior",
-            kept.max(),
-            0.8,
-            kept.max() > 0.8,
-            f"The data say little about {_listed(names, kept > 0.8)}: the result mostly repeats the prior, so justify that.",
-        ),
+        Check.of("set by the prior", kept.max(), 0.8, vague),
         _ridge(names, main),
-        Check.of(
-            "several modes",
-            modes.max() + 1,
-            1,
-            modes.max() > 0,
-            f"The posterior has {modes.max() + 1} separate modes: quote each with its weight, or exclude some by a constraint.",
-        ),
-        Check.of(
-            "misfit",
-            misfit.chi2,
-            misfit.chi2_limit,
-            misfit.chi2 > misfit.chi2_limit,
-            f"Chi-squared is {misfit.chi2:.3g} per degree of freedom, so the uncertainties are too small: improve the model, or give the errors an unknown scale.",
-        ),
-        Check.of(
-            "correlated residuals",
-            misfit.correlation,
-            misfit.correlation_limit,
-            misfit.correlation > misfit.correlation_limit,
-            "Neighbouring residuals agree more than chance allows: improve the model, or use Gaussian(..., correlation=Parameter(...)).",
-        ),
+        Check.of("several modes", modes.max() + 1, 1, apart),
+        Check.of("misfit", misfit.chi2, misfit.chi2_limit, poor),
+        Check.of("correlated residuals", misfit.correlation, misfit.correlation_limit, smooth),
     ]

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from ..problem import Array, Problem
-from ..problem.arrays import blocks
+from ..problem.arrays import in_blocks
 
 
 class Forward(Protocol):
@@ -46,9 +46,7 @@ class ExactModel:
         else:
             rows = problem.prior.physical(points).tolist()
             results = (self.model(dict(zip(problem.names, row), **problem.fixed)) for row in rows)
-            outputs = np.array(
-                [problem.read_output(r.values if hasattr(r, "jacobian") else r) for r in results]
-            )
+            outputs = np.array([problem.read_output(r.values if hasattr(r, "jacobian") else r) for r in results])
         return problem.likelihood.channels(outputs.reshape(shape))
 
     def weights(self, points: Array) -> Array:
@@ -72,6 +70,8 @@ class Density:
     def __init__(self, forward: Forward, physical: bool = False) -> None:
         self.forward, self.prior, self.d = forward, forward.problem.prior, len(forward.problem.names)
         self.tilt = self.prior.tilt * physical
+        # Very many channels make each evaluation dear and the posterior plain, so fewer points will do.
+        self.thrift = float(np.clip(np.sqrt(2000 / forward.width), 0.35, 1))
 
     def log_prior(self, points: Array) -> Array:
         """Without bounds and constraints."""
@@ -88,10 +88,9 @@ class Density:
         return -np.einsum("nk,nk->n", z, z) / 2 - rest
 
     def __call__(self, points: Array) -> Array:
-        result, allowed = np.full(len(points), -np.inf), np.flatnonzero(self.prior.allows(points))
-        with np.errstate(all="ignore"):
-            for block in blocks(len(allowed), self.forward.width) if len(allowed) else []:
-                result[allowed[block]] = self.log_inside(points[allowed[block]])
+        result, allowed = np.full(len(points), -np.inf), self.prior.allows(points)
+        if allowed.any():
+            result[allowed] = in_blocks(self.log_inside, self.forward.width, points[allowed])
         return np.where(np.isfinite(result), result, -np.inf)
 
     def linearize(self, points: Array, at: Array) -> tuple[Array, Array, Array]:
@@ -100,15 +99,11 @@ class Density:
         weights, slopes = self.forward.weights(points[:, :d]), self.forward.slopes(points[:, :d])
         # Differences along the linearised output: those of a GP's own predictions would be mostly rounding.
         steps = np.where(points < 0.5, 1e-6, -1e-6)
-        steps[:, :d] = 1e-6 * (
-            1 + np.abs(weights).max(axis=1)[:, None] / (np.abs(slopes).max(axis=2) + 1e-100)
-        )
+        steps[:, :d] = 1e-6 * (1 + np.abs(weights).max(axis=1)[:, None] / (np.abs(slopes).max(axis=2) + 1e-100))
         moved, levels = np.repeat(weights[:, None], size + 1, 1), np.repeat(points[:, None, d:], size + 1, 1)
         moved[:, 1 : d + 1] += steps[:, :d, None] * slopes
         levels[:, d + 1 :] += steps[:, d:, None] * np.eye(size - d)
-        z, rest = self.forward.residuals(
-            moved.reshape(n * (size + 1), -1), levels.reshape(n * (size + 1), -1)
-        )
+        z, rest = self.forward.residuals(moved.reshape(n * (size + 1), -1), levels.reshape(n * (size + 1), -1))
         z, rest = z.reshape(n, size + 1, -1), rest.reshape(n, -1)
         jacobian = (z[:, 1:] - z[:, :1]) / steps[:, :, None]
         hessian = jacobian @ jacobian.transpose(0, 2, 1)
@@ -119,6 +114,10 @@ class Density:
         hessian += curvature[:, :, None] * np.eye(size)
         slope += (rest[:, 1:] - rest[:, :1]) / steps + np.einsum("nik,nk->ni", jacobian, at)
         return jacobian, np.where(np.isfinite(slope), slope, 0), np.where(np.isfinite(hessian), hessian, 0)
+
+    def curvature(self, points: Array) -> tuple[Array, Array]:
+        """The cost's gradient and Gauss-Newton Hessian."""
+        return self.linearize(points, self.terms(points)[0])[1:]
 
     def prior_derivatives(self, points: Array) -> tuple[Array, Array]:
         """Gradient of -log prior and the positive part of its second derivatives, each (n, D)."""

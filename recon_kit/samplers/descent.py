@@ -1,11 +1,12 @@
 """Levenberg-Marquardt with geodesic acceleration (Transtrum and Sethna), from many starts at once."""
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 
 from ..problem import Array
-from ..problem.arrays import blocks
+from ..problem.arrays import in_blocks
 from .density import Density
 
 
@@ -31,42 +32,26 @@ def descend(
     low, high, steps = np.where(held, starts, low), np.where(held, starts, high), steps * (not held.all())
     shift = np.zeros((len(starts), 1)) if shift is None else shift
     anchor, push = (0.0, np.zeros_like(starts)) if push is None else (4.0, push)
-    with np.errstate(all="ignore"):
-        results = [
-            _descend(
-                density,
-                starts[rows],
-                low[rows],
-                high[rows],
-                shift[rows],
-                push[rows],
-                anchor,
-                steps,
-                tolerance,
-            )
-            for rows in blocks(len(starts), density.forward.width * starts.shape[1] // 4)
-        ]
-    return np.vstack([points for points, _ in results]), np.concatenate([costs for _, costs in results])
+    block = partial(_descend, density, anchor, steps, tolerance)
+    return in_blocks(block, density.forward.width * starts.shape[1], starts, low, high, shift, push)
 
 
 def _descend(
     density: Density,
+    anchor: float,
+    steps: int,
+    tolerance: float,
     starts: Array,
     low: Array,
     high: Array,
     shift: Array,
     push: Array,
-    anchor: float,
-    steps: int,
-    tolerance: float,
 ) -> tuple[Array, Array]:
     def evaluate(points: Array, rows: Array) -> tuple[Array, Array]:
         z, rest = density.terms(points)
         z = z - shift[rows]
         moved = points - starts[rows]
-        cost = (
-            np.einsum("nk,nk->n", z, z) / 2 + rest + (moved * (anchor / 2 * moved - push[rows])).sum(axis=1)
-        )
+        cost = np.einsum("nk,nk->n", z, z) / 2 + rest + (moved * (anchor / 2 * moved - push[rows])).sum(axis=1)
         return z, np.where(np.isfinite(cost), cost, np.inf)
 
     def allowed(trial: Array, fallback: Array, rows: Array) -> Array:

@@ -5,7 +5,6 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.special import gammaln
 
-from .._opt import opt
 from ..problem import Array
 
 
@@ -35,7 +34,7 @@ class Straightener:
         self.log_jacobian = -np.log(lengths).sum()
         x = self._to_axes @ (points - self._mean).T
         self._limit = 1.5 * np.abs(x[:, weights > 0]).max(axis=1, keepdims=True)
-        self._lead = int(min(size - 1, 6, np.sqrt(effective_size(weights) / opt("lead", 8))))
+        self._lead = int(min(size - 1, 6, np.sqrt(effective_size(weights) / 8)))
         terms: list[tuple[int, ...]] = [*combinations_with_replacement(range(self._lead), 2)]
         terms += [(i,) * power for i in range(self._lead) for power in (1, 3)]
         terms += [term for term in [(0, 0, 0, 0), (0, 0, 1), (0, 1, 1)] if max(term) < self._lead]
@@ -79,11 +78,10 @@ class Mixture:
         whole = self._means, self._roots
         white = self._whiten(x)[0]
         seeds = white[
-            :,
-            rng.choice(len(weights), int(np.clip(count / (20 + size**2 / 2 + 4 * size), 1, most)), p=weights),
+            :, rng.choice(len(weights), int(np.clip(count / (20 + size**2 / 2 + 4 * size), 1, most)), p=weights)
         ]
         scores = seeds.T @ white - (seeds**2).sum(axis=0)[:, None] / 2
-        for _ in range(opt("em", 8) if len(scores) > 1 else 0):
+        for _ in range(8 if len(scores) > 1 else 0):
             self._estimate(x, np.exp(scores - log_sum_exp(scores)) * weights, count)
             scores = self._log_norms[:, None] - (self._whiten(x) ** 2).sum(axis=1) / 2
         self._dof = np.append(np.full(len(self._shares), 5.0 + size), 4)
@@ -126,10 +124,7 @@ class Mixture:
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """(n, D), ordered by component."""
         parts = [
-            mean[:, None]
-            + root @ rng.standard_normal((len(mean), size)) * np.sqrt(dof / rng.chisquare(dof, size))
-            for mean, root, dof, size in zip(
-                self._means, self._roots, self._dof, rng.multinomial(n, self._shares)
-            )
+            mean[:, None] + root @ rng.standard_normal((len(mean), size)) * np.sqrt(dof / rng.chisquare(dof, size))
+            for mean, root, dof, size in zip(self._means, self._roots, self._dof, rng.multinomial(n, self._shares))
         ]
         return self._map.restore(np.hstack(parts))

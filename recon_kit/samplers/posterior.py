@@ -170,18 +170,14 @@ class Posterior:
 
     def card(self) -> Card:
         """The verdict, what to do about it, and the table of estimates: the fields of both displays."""
-        flagged = [
-            check for verdict in ("fail", "caution") for check in self._checks if check.verdict == verdict
-        ]
+        flagged = [check for verdict in ("fail", "caution") for check in self._checks if check.verdict == verdict]
         cautions = f", with {len(flagged)} caution{'s' * (len(flagged) > 1)}" * bool(flagged)
         headline = (
             f"Converged after {self.calls:,} calls{cautions}"
             if self.converged
             else f"NOT CONVERGED after {self.calls:,} calls: do not quote these numbers"
         )
-        parts: list[Any] = [
-            f"{check.verdict.capitalize()} ({check.name}): {check.remedy}" for check in flagged
-        ]
+        parts: list[Any] = [f"{check.verdict.capitalize()} ({check.name}): {check.remedy}" for check in flagged]
         for index, own in enumerate(members := self._members()):
             parts += [f"Mode {index}, weight {own.mean():.3f}"] * (len(members) > 1)
             table = [["", "median", "sd", "68 % interval", "95 % interval", "unit", "surrogate", "sampler"]]
@@ -198,7 +194,7 @@ class Posterior:
         parts.append("Log evidence {} ± {}.".format(*evidence))
         if (self.simulator_noise or 0) > 0.02:  # less is as likely the surrogate's own roughness
             parts[-1] += (
-                f" The simulator's own noise is about {self.simulator_noise:.2g} sigma, and is part of the surrogate's share."
+                f" The simulator's own noise, about {self.simulator_noise:.2g} sigma, is in the surrogate's share."
             )
         return Card(headline, parts, "#D55E00" if not self.converged else "#E69F00" if flagged else "#009E73")
 
@@ -230,9 +226,7 @@ def draw_posterior(
     problem, names = forward.problem, list(forward.problem.parameters)
     chain = run_chain(Density(forward), optima, ess, MIN_ESS, np.random.default_rng(seed))
     points, d = chain.points.reshape(-1, len(names)), len(problem.names)
-    starts = np.vstack(
-        [optima[:8], points[np.argsort(points @ problem.prior.tilt - chain.log_p.ravel())[:4]]]
-    )
+    starts = np.vstack([optima[:8], points[np.argsort(points @ problem.prior.tilt - chain.log_p.ravel())[:4]]])
     peaks, costs = descend(Density(forward, physical=True), starts, steps=100, tolerance=1e-7)
     peak, modes = peaks[costs.argmin()], split_modes(points)
     misfit = Misfit.of(problem, forward.channels(peak[None, :d])[0], peak[d:])
@@ -264,14 +258,10 @@ def compare(*args: Any, **named: Posterior) -> "DataFrame":
     posts = {**(args if isinstance(args, Mapping) else dict(enumerate(args))), **named}
     if len(posts) < 2 or not all(isinstance(post, Posterior) for post in posts.values()):
         raise TypeError("compare needs at least two posteriors")
-    (first, data), *others = (
-        (name, post.problem.data[~np.isnan(post.problem.data)]) for name, post in posts.items()
-    )
+    (first, data), *others = ((name, post.problem.data[~np.isnan(post.problem.data)]) for name, post in posts.items())
     for name, other in others:
         if not np.array_equal(data, other):
-            raise ValueError(
-                f"{name!r} and {first!r} have different data, so their evidences cannot be compared"
-            )
+            raise ValueError(f"{name!r} and {first!r} have different data, so their evidences cannot be compared")
     rows = [(post.log_evidence, post.log_evidence_error, post.converged) for post in posts.values()]
     table = _frame(rows, index=list(posts), columns=["log_evidence", "error", "converged"])
     table.insert(2, "log_bayes_factor", table.log_evidence - table.log_evidence.max())

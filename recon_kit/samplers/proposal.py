@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._opt import opt
 from ..problem import Array
+from ..problem.arrays import in_blocks
 from .density import Density
 from .descent import descend
 from .mixture import Mixture, effective_size, log_sum_exp
@@ -33,15 +33,12 @@ def favour_tails(points: Array, weights: Array) -> Array:
 def scatter(density: Density, mode: Array, rng: np.random.Generator, count: int) -> Array:
     """Points around a mode that spread wider than the posterior."""
     d, size, copies = density.d, len(mode), 8
-    starts, boldness = np.tile(mode, (count, 1)), rng.uniform(0.7, opt("bold", 2.0), (count, 1))
+    starts, boldness = np.tile(mode, (count, 1)), rng.uniform(0.7, 2.0, (count, 1))
     shift = boldness * rng.standard_normal((count, density.terms(mode[None])[0].shape[1]))
-    push = (
-        boldness * rng.standard_normal(starts.shape) * np.sqrt(density.prior_derivatives(mode[None])[1] + 4)
-    )
+    push = boldness * rng.standard_normal(starts.shape) * np.sqrt(density.prior_derivatives(mode[None])[1] + 4)
     # The error parameters stay, as perturbed data would inflate them.
-    fits = descend(density, starts, hold="levels", shift=shift, push=push, steps=opt("rtosteps", 12), tolerance=0.05)[0]
-    with np.errstate(all="ignore"):
-        gradient, hessian = density.linearize(fits, density.terms(fits)[0])[1:]
+    fits = descend(density, starts, hold="levels", shift=shift, push=push, steps=12, tolerance=0.05)[0]
+    gradient, hessian = in_blocks(density.curvature, density.forward.width * size, fits)
     # Against a bound the width is set by the slope. Elsewhere the box itself limits it.
     hessian += (np.where((fits <= 0) | (fits >= 1), gradient**2 / 4, 0) + 12)[:, :, None] * np.eye(size)
     values, vectors = np.linalg.eigh(np.nan_to_num(hessian, posinf=1e30, neginf=-1e30))
@@ -65,12 +62,10 @@ class Proposal:
     def around(cls, density: Density, optima: Array, rng: np.random.Generator, count: int = 96) -> "Proposal":
         """Cover every one of the local `optima` that may hold mass; many may be one mode, or one ridge."""
         log_p = density(optima)
-        left = optima[np.argsort(-log_p)][
-            : max(1, (log_p > log_p.max() - cost_range(optima.shape[1]) - 4).sum())
-        ]
+        left = optima[np.argsort(-log_p)][: max(1, (log_p > log_p.max() - cost_range(optima.shape[1]) - 4).sum())]
         mixtures: list[Mixture] = []
         while len(left) and len(mixtures) < MAX_MODES:
-            points = scatter(density, left[0], rng, count)
+            points = scatter(density, left[0], rng, int(count * density.thrift))
             if len(points) <= optima.shape[1] + 2:  # a corner that the constraints leave almost nothing of
                 points = left[0] + 1e-3 * rng.standard_normal((count, optima.shape[1]))
             mixtures.append(Mixture(points, np.ones(len(points)), rng, 4))
@@ -80,9 +75,7 @@ class Proposal:
 
     def log_density(self, points: Array) -> Array:
         """(n,)."""
-        return log_sum_exp(
-            np.array([m.log_density(points) for m in self.mixtures]) + np.log(self.shares)[:, None]
-        )
+        return log_sum_exp(np.array([m.log_density(points) for m in self.mixtures]) + np.log(self.shares)[:, None])
 
     def draw(self, n: int, rng: np.random.Generator) -> tuple[Array, Array]:
         """n independent points, and the mixture that each came from."""
@@ -102,9 +95,7 @@ class Particles:
     log_weights: Array
 
     @classmethod
-    def of(
-        cls, target: Callable[[Array], Array], proposal: Proposal, n: int, rng: np.random.Generator
-    ) -> "Particles":
+    def of(cls, target: Callable[[Array], Array], proposal: Proposal, n: int, rng: np.random.Generator) -> "Particles":
         """Draw n from `proposal` and weigh them by the log density `target`."""
         points, origin = proposal.draw(n, rng)
         log_p = target(points)
@@ -141,12 +132,7 @@ class Particles:
 
 
 def adapt(
-    target: Callable[[Array], Array],
-    proposal: Proposal,
-    rng: np.random.Generator,
-    n: int,
-    rounds: range,
-    enough: float,
+    target: Callable[[Array], Array], proposal: Proposal, rng: np.random.Generator, n: int, rounds: range, enough: float
 ) -> Particles:
     """Refit `proposal` to `target` for a number of `rounds`, until the efficiency is `enough`."""
     best = particles = Particles.of(target, proposal, n * min(len(proposal.mixtures), 4), rng)

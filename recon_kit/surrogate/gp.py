@@ -21,7 +21,8 @@ class GaussianProcess:
 
     The error of the weights at x has the covariance `variance(x) * loadings.T @ loadings`: channels err
     together. `remote` says how far each point is from the region of interest; the fit learns how much to
-    discount remote ones. `warm` is an earlier fit's tuning, improved by about `steps` evaluations; a cold start takes more.
+    discount remote ones. `warm` is an earlier fit's tuning, improved by about `steps` evaluations; a cold
+    start takes more.
     """
 
     def __init__(
@@ -49,15 +50,17 @@ class GaussianProcess:
 
     def _decompose(self, observed: Array, kernel: Kernel) -> tuple[Array, Array, int]:
         """Components (observations, r) and basis (r, C); what a linear trend leaves comes first, largest first."""
-        left, sizes, basis = (
-            part.T for part in svd(observed.T, full_matrices=False, check_finite=False)[::-1]
-        )
+        left, sizes, basis = (part.T for part in svd(observed.T, full_matrices=False, check_finite=False)[::-1])
         rank = max(1, int((sizes > 1e-14 * sizes[0]).sum()))
         components, basis = left[:, :rank] * sizes[:rank], basis[:rank]
         linear = self.design.observe(trend(kernel.warp(self.design.nodes)))
         curved = components - linear @ np.linalg.lstsq(linear, components)[0]
         _, bends, rotation = svd(curved, full_matrices=False, check_finite=False)
-        return components @ rotation.T, rotation @ basis, int((bends > max(1e-11 * sizes[0], NEGLIGIBLE * min(bends[0], 1))).sum())
+        return (
+            components @ rotation.T,
+            rotation @ basis,
+            int((bends > max(1e-11 * sizes[0], NEGLIGIBLE * min(bends[0], 1))).sum()),
+        )
 
     def _spectrum(self, tuning: Tuning, count: int | None = None) -> Spectrum:
         return Spectrum(tuning, self.design, self._components[:, :count], self._remote)
@@ -81,7 +84,10 @@ class GaussianProcess:
         if self.design.values < len(start.kernel.power) + 5 or not (noise := self._spectrum(smooth, count).noise()):
             return exact
         smooth = fit(replace(smooth, noise=noise, fitted=True))
-        noise = self._spectrum(smooth, count).noise(self._spectrum(exact, count).exact_losses())
+        # A kernel under which even neighbours are unrelated is noise by another name, and no rival.
+        related = np.sort(exact.kernel.factors(exact.kernel.warp(self.design.nodes[: self.design.values]))[1])[:, -2]
+        rival = self._spectrum(exact, count).exact_losses() if np.median(related) > 0.5 else None
+        noise = self._spectrum(smooth, count).noise(rival)
         return replace(smooth, noise=noise, exact=exact) if noise else exact
 
     def _solve(self) -> None:
@@ -95,11 +101,7 @@ class GaussianProcess:
         self._system, z = systems[0], self._z[: self.design.values]
         for system, (_, columns) in zip(systems, groups):
             alpha[:, columns], self._slopes[:, columns] = system.coefficients(self._components[:, columns])
-            ratio = (
-                1
-                if system is systems[0]
-                else np.median(self._variance(system, z) / self._variance(systems[0], z))
-            )
+            ratio = 1 if system is systems[0] else np.median(self._variance(system, z) / self._variance(systems[0], z))
             contrasts[:, columns] = system.contrasts(self._components[:, columns]) * np.sqrt(ratio)
         self._alpha, self._observed_alpha = self.design.spread(alpha), alpha
         self.dof = self._system.dof
@@ -121,9 +123,7 @@ class GaussianProcess:
 
     def _variance(self, system: Kriging, z: Array) -> Array:
         known, unknown = self._explain(system, z)
-        return (
-            np.maximum(self.kernel.diagonal(z) - (known**2).sum(axis=0), 0) + (unknown**2).sum(axis=0) + 1e-16
-        )
+        return np.maximum(self.kernel.diagonal(z) - (known**2).sum(axis=0), 0) + (unknown**2).sum(axis=0) + 1e-16
 
     def variance(self, points: Array) -> Array:
         """The variance v(x) that all components share, (n,)."""

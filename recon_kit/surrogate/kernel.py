@@ -12,7 +12,6 @@ import numpy as np
 from george.kernels import ExpSquaredKernel
 from scipy.special import exprel
 
-from .._opt import opt
 from ..problem import Array
 
 
@@ -28,8 +27,8 @@ class Frame:
         """Mean and standard deviation of the hyperparameters: log 1/length, log g, power and shear."""
         d = len(self.centre)
         sizes = [d, d, d, d * (d - 1) // 2]
-        mean = np.repeat([-np.log(opt("len", 5.0) * np.sqrt(d)), opt("g0", -2.0) - np.log(d), 0, 0], sizes)
-        sd = np.repeat([opt("lsd", 3.0), opt("gsd", 3.0), opt("psd", 0.7), opt("bsd", 0.35)], sizes)
+        mean = np.repeat([-np.log(5.0 * np.sqrt(d)), -2.0 - np.log(d), 0, 0], sizes)
+        sd = np.repeat([3.0, 3.0, 0.7, 0.35], sizes)
         mean[2 * d : 3 * d] = self.power
         return mean, sd
 
@@ -49,9 +48,7 @@ class Kernel:
     def moved(self, frame: Frame) -> "Kernel":
         """Nearly the same function in another frame, as a warm start."""
         growth = np.log(frame.scale / self.frame.scale)
-        return Kernel(
-            frame, self.theta + np.pad([*growth, *2 * growth], (0, len(self.theta) - 2 * len(growth)))
-        )
+        return Kernel(frame, self.theta + np.pad([*growth, *2 * growth], (0, len(self.theta) - 2 * len(growth))))
 
     def warp(self, points: Array) -> Array:
         """Inputs (n, d) to z, which the other methods take."""

@@ -8,10 +8,9 @@ from george import BasicSolver
 from scipy import sparse
 from scipy.linalg import LinAlgError, lapack
 
-from .._opt import opt
 from ..problem import Array
 
-JITTER = opt("jit", 1e-12)  # of a value's prior variance
+JITTER = 1e-12  # of a value's prior variance
 ROUNDING = 4e-15  # of the kernel's entries, which is all the jitter that a difference needs
 STEP = 5e-3  # of the frame's scale: balances truncation and rounding in a difference
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.optimize import minimize
 
-from .._opt import opt
 from ..problem import Array
 from .kernel import Frame, Kernel
 from .kriging import Design, Kriging
@@ -44,7 +43,7 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
     frame = start.kernel.frame
     d = len(frame.centre)
     sizes = np.linalg.norm(components[:, : max(1, min(COMPONENTS, len(components) - d - 1))], axis=0)
-    weights = (sizes / sizes[0]) ** opt("wpow", 0.4)  # large components matter most, but small ones also tell of the kernel
+    weights = (sizes / sizes[0]) ** 0.4  # large components matter most, but small ones also tell of the kernel
     groups = [(nugget, columns) for nugget, columns in bands(nuggets[: len(sizes)]) if nugget < 1]
     if len(components) < d + 3 or not groups:
         return start
@@ -60,7 +59,7 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
         factors, discount = kernel.factors(z), np.exp(theta[-1]) * remote
         systems = [Kriging(design, factors[0] * factors[1], z, nugget + discount) for nugget, _ in groups]
         terms = [system.loss(components[:, c], weights[c]) for system, (_, c) in zip(systems, groups)]
-        loss, by_matrix, by_basis = (sum(term) for term in zip(*terms))
+        loss, by_matrix, by_basis = (np.sum(term, axis=0) for term in zip(*terms))
         by_nodes = design.spread(design.spread(by_matrix).T)
         gradient = kernel.gradient(design.nodes, factors, by_nodes, design.spread(by_basis)[:, 1:])
         gradient = np.append(gradient, np.diag(by_matrix)[: design.values] @ discount) + (theta - mean) / sd**2
@@ -72,5 +71,7 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
     firsts = np.arctanh(np.clip((thetas - mean) / reach, -0.9, 0.9)) * reach / unit
     first = firsts[0] if start.fitted else min(firsts, key=lambda scaled: objective(scaled)[0])
     options = {"maxfun": steps, "maxiter": steps, "maxls": 8, "gtol": 0.05, "ftol": 1e-7, "maxcor": 20}
-    theta = mean + reach * np.tanh(minimize(objective, first, jac=True, method="L-BFGS-B", options=options).x * unit / reach)
+    theta = mean + reach * np.tanh(
+        minimize(objective, first, jac=True, method="L-BFGS-B", options=options).x * unit / reach
+    )
     return Tuning(Kernel(frame, theta[:-1]), float(theta[-1]), start.noise, fitted=True)
