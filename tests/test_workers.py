@@ -195,11 +195,7 @@ def test_bad_arguments_fail_at_once():
     lock = threading.Lock()
     with pytest.raises(TypeError, match=r"cannot be pickled.*_thread\.lock"):
         open_pool(lambda p: lock.locked(), 2, None, None)
-    for arguments, cause in [
-        ((0, None, None), "workers"),
-        ((1, None, 0), "timeout"),
-        ((1, 4, 1), "executor"),
-    ]:
+    for arguments, cause in [((0, None, None), "workers"), ((1, None, 0), "timeout"), ((1, 4, 1), "executor")]:
         with pytest.raises((TypeError, ValueError), match=cause):
             open_pool(dict, *arguments)
 
@@ -227,3 +223,12 @@ def test_killing_a_dask_worker_loses_nothing(client, tmp_path):
         pool.submit(0, {"x": 21})
         psutil.Process(*pids_in(tmp_path / "pid")).kill()
         assert [(o.output, o.reason) for o in pool.collect(60)] == [(42, "")]
+
+
+def test_dask_repeats_a_run_instead_of_recalling_it(client):
+    outputs = set()
+    with open_pool(lambda p: os.urandom(8), 1, client, None) as pool:
+        for _ in range(10):
+            pool.submit(0, {"x": 1.0})
+            outputs.add(pool.collect()[0].output)
+    assert len(outputs) == 10

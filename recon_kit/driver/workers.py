@@ -120,9 +120,9 @@ class _ExecutorPool(Pool):
         self._parcel = None if isinstance(executor, futures.ThreadPoolExecutor) else _pack(model)
 
     def _start(self, id: int, job: _Job) -> None:
-        call = (id, list(job.params.items()), self._timeout)  # the id and parcel keep Dask's keys apart
-        if self._parcel:
-            job.future = self._executor.submit(_call_remotely, self._parcel, *call)
+        call = (id, list(job.params.items()), self._timeout)
+        if self._parcel:  # without a nonce, Dask answers a repeated call from its memory
+            job.future = self._executor.submit(_call_remotely, self._parcel, *call, uuid.uuid4().hex)
         else:
             job.future = self._executor.submit(_call_within, self._model, *call)
 
@@ -288,7 +288,7 @@ def _call_within(model: Model, id: int, params: Any, timeout: float | None) -> O
     return _timed_out(id, timeout)
 
 
-def _call_remotely(parcel: _Parcel, id: int, params: Any, timeout: float | None) -> bytes:
+def _call_remotely(parcel: _Parcel, id: int, params: Any, timeout: float | None, nonce: str = "") -> bytes:
     """The pickled outcome with the text of its traceback, which pickling would drop."""
     _preload(parcel)
     outcome = _call_within(_unpacked.model, id, params, timeout)
