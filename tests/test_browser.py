@@ -17,10 +17,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
-pytestmark = [
-    pytest.mark.skipif(CHROMIUM is None, reason="the browser tests need chromium on PATH"),
-    pytest.mark.xdist_group("browser"),
-]
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="the browser tests need chromium on PATH")
 PATIENCE = 180  # seconds, which only a failure or a loaded machine uses up
 LABEL = "<script>window.hacked=1</script><img src=x onerror=window.hacked=1> 50% $ and $"
 SETUP = f"""

@@ -13,11 +13,7 @@ from recon_kit.examples import scatterometry
 
 TUTORIAL = examples.tutorial()
 tutorial_points = st.fixed_dictionaries(
-    {
-        b: st.floats(p.low, p.high)
-        for b, p in TUTORIAL.problem.parameters.items()
-        if b in TUTORIAL.problem.names
-    }
+    {b: st.floats(p.low, p.high) for b, p in TUTORIAL.problem.parameters.items() if b in TUTORIAL.problem.names}
 )
 
 
@@ -25,16 +21,12 @@ tutorial_points = st.fixed_dictionaries(
 def test_tutorial_has_the_data_and_names_of_its_reference_posterior(draw):
     example, reference = examples.tutorial(draw), REFERENCES[f"mgh17_noisy_{draw}"]
     assert example.problem.data.tolist() == reference["data"]
-    assert (
-        [*example.problem.parameters, "misfit"] == [*example.truth, "misfit"] == list(reference["marginals"])
-    )
+    assert [*example.problem.parameters, "misfit"] == [*example.truth, "misfit"] == list(reference["marginals"])
 
 
 def test_tutorial_truth_is_the_certified_fit_of_mgh17():
     p = TUTORIAL.truth | {b: TUTORIAL.truth[b] / 10 for b in ("b4", "b5")}
-    assert np.sum((TUTORIAL.model(TUTORIAL.truth) - nist("MGH17").problem.data) ** 2) == pytest.approx(
-        5.4648947e-5
-    )
+    assert np.sum((TUTORIAL.model(TUTORIAL.truth) - nist("MGH17").problem.data) ** 2) == pytest.approx(5.4648947e-5)
     assert TUTORIAL.model(TUTORIAL.truth) == pytest.approx(nist("MGH17").model(p))
 
 
@@ -89,9 +81,7 @@ def test_bad_arguments_are_named():
         examples.grating(angle=1.5)
 
 
-@pytest.mark.parametrize(
-    ("example", "module"), [(examples.neutron, "refnx.reflect"), (examples.grating, "meent")]
-)
+@pytest.mark.parametrize(("example", "module"), [(examples.neutron, "refnx.reflect"), (examples.grating, "meent")])
 def test_a_missing_simulator_names_the_extra(example, module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(ImportError, match=r"recon_kit\[examples\]"):

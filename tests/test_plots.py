@@ -7,6 +7,7 @@ import weakref
 from io import BytesIO
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -85,6 +86,16 @@ def test_series_follow_x_whatever_its_order_and_axis(series, points, transposed,
     else:
         drawn = np.reshape([each.get_ydata() for each in curves.axes[0, 0].lines], (2, series, points))
     np.testing.assert_array_equal(drawn, [expected, expected + 0.5])
+
+
+@pytest.mark.parametrize("names", [["data", "_far", LABEL], list("abcdefg")], ids=["curves", "images"])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_series_take_the_names_of_a_data_frame(names, transposed):
+    table = pd.DataFrame({name: X + i for i, name in enumerate(names)})
+    figure = Figure(layout="constrained")
+    Curves(figure, rk.Problem(BOUNDS, table.T if transposed else table, x=X), "model")
+    written = texts(figure).replace(r"\$", "$")
+    assert set(names) <= set(written.splitlines()) and "series" not in written
 
 
 def test_fit_of_20000_channels_stays_small():
@@ -180,9 +191,7 @@ def test_chains_show_the_walkers(post):
     assert "NOT CONVERGED" not in texts(figure)
 
 
-@pytest.mark.parametrize(
-    "options", [{"names": ["c"]}, {"labels": ["a", "b"]}, {"truths": [1]}, {"truths": {"c": 1}}]
-)
+@pytest.mark.parametrize("options", [{"names": ["c"]}, {"labels": ["a", "b"]}, {"truths": [1]}, {"truths": {"c": 1}}])
 def test_corner_names_a_bad_argument(post, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         rk.plot.corner(post, **options)

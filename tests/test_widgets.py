@@ -4,6 +4,7 @@ import threading
 from base64 import b64decode
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -213,3 +214,16 @@ def test_what_if_names_a_bad_mask_and_keeps_its_result(study, mask):
     with pytest.raises(ValueError, match=r"cannot mask|no values"):
         panel.apply()
     assert panel.posterior is panel.original and "ValueError" in repr(panel)
+
+
+def test_what_if_keeps_the_labels_that_align_a_models_output():
+    def model(p):
+        return pd.DataFrame({"far": p["b"] * X, "near": p["a"] + 0 * X})
+
+    data = model({"a": 1, "b": 2})[["near", "far"]]
+    study = rk.Study(PROBLEM.replace(data=data), None).run(model, 30, progress=False)
+    panel = rk.widgets.what_if(study)
+    panel.mask.value = "3"
+    panel.apply()
+    assert np.argwhere(np.isnan(panel.problem.data)).tolist() == [[1, 1]]
+    np.testing.assert_array_equal(panel.problem.read_output(model({"a": 1, "b": 2})), data)

@@ -16,6 +16,8 @@ import orjson
 from filelock import FileLock
 from numpy.typing import ArrayLike
 
+from ..problem.arrays import as_numbers
+
 T = TypeVar("T")
 FORMAT = "recon_kit journal"
 VERSION = 1
@@ -182,10 +184,14 @@ class Journal:
         if unknown := [name for name in output.jacobian if name not in self.names]:
             raise ValueError(f"the jacobian names {unknown}, but the parameters are {list(self.names)}")
         jacobian = {
-            str(name): _frozen(column, self.shape, f"the derivative by {name}")
-            for name, column in output.jacobian.items()
+            str(name): self._checked_array(v, f"the derivative by {name}") for name, v in output.jacobian.items()
         }
-        return {"values": _frozen(output.values, self.shape, "the output"), "jacobian": jacobian}
+        return {"values": self._checked_array(output.values, "the output"), "jacobian": jacobian}
+
+    def _checked_array(self, values: ArrayLike, what: str) -> np.ndarray:
+        if (array := as_numbers(values, what)).shape != self.shape:
+            raise ValueError(f"{what} has shape {array.shape}, but must be an array of numbers of shape {self.shape}")
+        return array
 
     def _locked(self, action: Callable[[], T]) -> T:
         """Catch up with the file and act, while other threads and processes wait."""
@@ -238,9 +244,7 @@ class Journal:
     def _read_header(self, record: dict, number: int) -> None:
         try:
             if (version := record["version"]) > VERSION:
-                raise JournalError(
-                    f"{self.path} has format version {version}, newer than {VERSION}: upgrade recon_kit"
-                )
+                raise JournalError(f"{self.path} has format version {version}, newer than {VERSION}: upgrade recon_kit")
             identity, names, shape = record["journal"], sorted(record["names"]), tuple(record["shape"])
         except (KeyError, TypeError) as error:
             raise self._damage(number, repr(error)) from None
@@ -260,9 +264,7 @@ class Journal:
         if run.status == "ok" and self._stored_shape != self.shape:
             raise self._mismatch("outputs of shape", self._stored_shape, self.shape)
         known = self._runs.get(run.id, run)
-        if known.params != run.params or (
-            known.status == run.status == "ok" and not _same_result(known, run)
-        ):
+        if known.params != run.params or (known.status == run.status == "ok" and not _same_result(known, run)):
             if run.id not in self._unsaved:
                 raise self._damage(number, f"it contradicts an earlier record of run {run.id}")
             self._renumber(known)
@@ -274,8 +276,7 @@ class Journal:
         """Make way for another writer, who took this id while our disk was full."""
         moved = replace(run, id=self._next_id())
         self._arrivals = dict(
-            ((moved.id, moved.status), moved) if entry is run else (key, entry)
-            for key, entry in self._arrivals.items()
+            ((moved.id, moved.status), moved) if entry is run else (key, entry) for key, entry in self._arrivals.items()
         )
         self._runs[moved.id] = moved
         self._unsaved.add(moved.id)
@@ -324,21 +325,8 @@ def _holds(file: BinaryIO, offset: int, content: bytes) -> bool:
 def _same_result(a: Run, b: Run) -> bool:
     first, second = ({None: run.values, **run.jacobian} for run in (a, b))
     return (a.status, a.reason, first.keys()) == (b.status, b.reason, second.keys()) and all(
-        array is None or np.array_equal(array, np.asarray(second[key]), equal_nan=True)
-        for key, array in first.items()
+        array is None or np.array_equal(array, np.asarray(second[key]), equal_nan=True) for key, array in first.items()
     )
-
-
-def _frozen(values: ArrayLike, shape: tuple[int, ...], what: str) -> np.ndarray:
-    """A read-only float or complex copy, with NaN for masked values."""
-    given: Any = np.ma.asarray(values)
-    if given.dtype.kind not in "biufc":
-        raise ValueError(f"{what} must be an array of numbers, got {values!r:.80}")
-    if given.shape != shape:
-        raise ValueError(f"{what} has shape {given.shape}, but the data have shape {shape}")
-    array = np.array(given.astype(complex if given.dtype.kind == "c" else float).filled(np.nan))
-    array.flags.writeable = False
-    return array
 
 
 def _encode(run: Run) -> dict[str, Any]:

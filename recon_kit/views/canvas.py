@@ -1,18 +1,22 @@
-"""Figures that need no pyplot, and what all plots share: colours and literal labels."""
+"""Figures that need no pyplot, and what all plots share: colours, literal labels and a check of arguments."""
 
 import threading
+from collections.abc import Sequence
 from io import BytesIO
+from typing import Any
 
 from matplotlib import figure
+from matplotlib.artist import Artist
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
+from ..driver.study import Study
 from ..problem import Problem
+from ..samplers.posterior import Posterior
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, VERMILION, GREEN, ORANGE, PURPLE, SKY = COLOURS = (
-    "#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9",
-)  # fmt: skip
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")
+BLUE, VERMILION, GREEN, ORANGE = COLOURS[:4]
 DRAWING = threading.RLock()  # matplotlib's font and formula caches are shared by all threads
 
 
@@ -34,6 +38,19 @@ class Figure(figure.Figure):
     def warn(self, text: str) -> None:
         """Put a warning above the plot."""
         self.suptitle(literal(text), color=VERMILION, fontweight="bold", fontsize=10, wrap=True)
+
+
+def require(value: object, kind: type, user: str) -> None:
+    """Refuse an argument of the wrong kind."""
+    if not isinstance(value, kind):
+        hint = ": pass study.posterior()" if isinstance(value, Study) and kind is Posterior else ""
+        raise TypeError(f"{user} needs a {kind.__name__}, not {type(value).__name__}{hint}")
+
+
+def legend(figure: figure.FigureBase, keys: Sequence[tuple[Artist, str]], **place: Any) -> None:
+    """Handles with their literal labels, below the plot unless `place` says otherwise."""
+    place = place or {"loc": "outside lower center", "ncols": 4, "fontsize": 9}
+    figure.legend([handle for handle, _ in keys], [literal(label) for _, label in keys], frameon=False, **place)
 
 
 def literal(text: object) -> str:

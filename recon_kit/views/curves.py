@@ -7,9 +7,10 @@ from matplotlib.colors import LogNorm, Normalize
 from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
+from pandas import DataFrame, RangeIndex
 
 from ..problem import Array, Problem
-from .canvas import BLUE, COLOURS, literal
+from .canvas import BLUE, COLOURS, legend, literal
 
 Band = tuple[Array, Array]
 RESIDUAL = "residual / σ"
@@ -27,6 +28,7 @@ class Curves:
         self._shape, self._axis = shape, max(reversed(along or range(len(shape))), key=shape.__getitem__)
         x = np.arange(shape[self._axis]) if x is None else x
         x = np.broadcast_to(x, (problem.data.size // len(x), len(x))) if x.ndim == 1 else self._rows(x)
+        self._series = _series_names(problem.arguments["data"], self._axis, len(x))
         self._images = len(x) > len(COLOURS) and x.shape[1] > 1
         self._order = np.argsort(x, axis=1, kind="stable")
         self._x = np.take_along_axis(x, self._order, axis=1)
@@ -71,29 +73,28 @@ class Curves:
         if not (self._x == x).all():  # each series has its own x
             x = np.arange(len(x))
             column[-1].set_xlabel("index, in the order of x")
+        rows = range(0, len(data), 1 + len(data) // 8)
         styles = [(scale, "viridis"), (scale, "viridis"), (Normalize(-4, 4), "RdBu_r")]
         for axes, name, (norm, colours) in zip(column, names, styles):
             mesh = axes.pcolormesh(x, np.arange(len(data)), data, norm=norm, cmap=colours, rasterized=True)
             figure.colorbar(mesh, ax=axes, label=name, aspect=10, extend="both")
-            axes.set_ylabel("series")
+            axes.set_yticks(rows, [literal(self._series[row]) for row in rows], fontsize=8)
             mesh.set_visible(axes is column[0])
 
     def _add_legend(self, figure: FigureBase, curve: str, band: str, doubt: str) -> None:
-        several = len(self._x) > 1
+        several = len(self._series) > 1
         colour = "0.3" if several else BLUE
-        keys = {
-            "data": Line2D([], [], color="black", ls="", marker="o", ms=4),
-            curve: Line2D([], [], color=colour),
-            band: Patch(color=colour, alpha=0.25, lw=0),
-            doubt: Patch(fill=False, edgecolor="0.4", hatch="////", lw=0),
-        }
-        keys |= {f"series {i}": Patch(color=COLOURS[i % 6]) for i in range(len(self._x) * several)}
-        keys.pop("", None)
-        figure.legend(keys.values(), keys, loc="outside lower center", ncols=4, frameon=False, fontsize=9)
+        keys = [
+            (Line2D([], [], color="black", ls="", marker="o", ms=4), "data"),
+            (Line2D([], [], color=colour), curve),
+            (Patch(color=colour, alpha=0.25, lw=0), band),
+            (Patch(fill=False, edgecolor="0.4", hatch="////", lw=0), doubt),
+        ]
+        if several:
+            keys += [(Patch(color=colour), name) for colour, name in zip(COLOURS, self._series)]
+        legend(figure, [(handle, label) for handle, label in keys if label])
 
-    def show(
-        self, curve: Array, residuals: Array, band: Band | None = None, doubt: Band | None = None
-    ) -> None:
+    def show(self, curve: Array, residuals: Array, band: Band | None = None, doubt: Band | None = None) -> None:
         """All arrays are shaped like the data. `doubt` is a second, hatched band."""
         while self._drawn:
             self._drawn.pop().remove()
@@ -103,9 +104,7 @@ class Curves:
                     axes.collections[0].set(array=values, visible=True)
                 continue
             for x, y, miss, colour in zip(self._x, f, z, COLOURS):
-                self._drawn += column[0].plot(
-                    x, y, color=colour, lw=1.3, marker="_" * (len(x) == 1), zorder=3
-                )
+                self._drawn += column[0].plot(x, y, color=colour, lw=1.3, marker="_" * (len(x) == 1), zorder=3)
                 self._drawn += column[1].plot(x, miss, color=colour, **self._dots)
             for axes in column:
                 axes.relim()
@@ -125,3 +124,10 @@ class Curves:
             solid = {"color": colour, "alpha": 0.25}
             style = {"facecolor": "none", "edgecolor": "0.4", "hatch": "////"} if hatched else solid
             self._drawn.append(axes.fill_between(x, low, high, lw=0, **style))
+
+
+def _series_names(data: Any, axis: int, count: int) -> list[str]:
+    """A DataFrame's own labels, where it has some, for the series that run along `axis`."""
+    if isinstance(data, DataFrame) and not isinstance(labels := data.axes[1 - axis], RangeIndex):
+        return [str(label) for label in labels]
+    return [f"series {i}" for i in range(count)]

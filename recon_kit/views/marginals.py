@@ -40,10 +40,6 @@ class Scale:
         margin = 0.06 * (high - low) if varies(np.array(ends)) else 0.1 * abs(high) or 1.0
         return cls(low - margin, high + margin, False, label)
 
-    def edges(self, bins: int) -> Array:
-        """Of bins that look equally wide."""
-        return (np.geomspace if self.log else np.linspace)(self.low, self.high, bins + 1)
-
     def text(self, value: float, position: Any = None) -> str:
         """A tick in full, since a shared offset or power of ten gets lost between small axes."""
         width = self.high - self.low
@@ -64,6 +60,11 @@ class Scale:
         axis.set_tick_params(labelsize=8, label1On=labelled)
 
 
+def names_in(posts: Sequence[Posterior]) -> list[str]:
+    """Every quantity that one of the posteriors has."""
+    return list(dict.fromkeys(name for post in posts for name in post))
+
+
 def varies(values: Array) -> bool:
     """Whether the values differ by more than rounding."""
     return bool(np.ptp(values) > 1e-14 * np.abs(values).max())
@@ -79,7 +80,7 @@ def estimate(low: float, median: float, high: float) -> tuple[str, str]:
 
 def draw_marginals(axes: Any, name: str, posts: Sequence[Posterior], scale: Scale) -> None:
     """Histograms of equal area, whatever each posterior's number of samples."""
-    edges = scale.edges(36)
+    edges = (np.geomspace if scale.log else np.linspace)(scale.low, scale.high, 37)
     for post, colour in zip(posts, cycle(COLOURS)):
         if name in post.chains:
             heights = np.histogram(post[name], edges)[0] / len(post[name])
@@ -93,7 +94,8 @@ def contours(axes: Any, samples: Array, logs: Sequence[bool], colour: str, fille
     """Outline the densest 68 and 95 % of two rows of samples.
 
     The density is smoothed along the principal axes, so a thin ridge stays thin, and its levels are set by
-    counting samples, so the smoothing does not change what they hold.
+    counting samples, so the smoothing does not change what they hold. `corner.hist2d` does neither: its
+    smoothed 68 % contour holds 85 % of a thin ridge.
     """
     points = np.array([np.log(row) if log else row for row, log in zip(samples, logs)])
     centre, spread = points.mean(axis=1, keepdims=True), points.std(axis=1, keepdims=True)

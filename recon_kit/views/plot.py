@@ -10,19 +10,13 @@ from matplotlib.ticker import MaxNLocator
 
 from ..driver.study import Study
 from ..samplers.posterior import Posterior
-from .canvas import BLUE, COLOURS, VERMILION, Figure, caption, literal
+from .canvas import BLUE, COLOURS, VERMILION, Figure, caption, legend, literal, require
 from .curves import Curves
-from .marginals import Scale, contours, draw_marginals, estimate, varies
+from .marginals import Scale, contours, draw_marginals, estimate, names_in, varies
 
 __all__ = ["chains", "convergence", "corner", "fit"]
 TRUTH: dict[str, Any] = {"color": "black", "lw": 0.8, "ls": "--"}
 NOT_CONVERGED = "NOT CONVERGED: do not quote these numbers"
-
-
-def _require(value: Any, kind: type) -> None:
-    if not isinstance(value, kind):
-        hint = ": pass study.posterior()" * isinstance(value, Study)
-        raise TypeError(f"this plot needs a {kind.__name__}, not {type(value).__name__}{hint}")
 
 
 def _figure(post: Posterior, width: float, height: float) -> Figure:
@@ -33,7 +27,7 @@ def _figure(post: Posterior, width: float, height: float) -> Figure:
 
 
 def _names(posts: Sequence[Posterior], names: Sequence[str] | None) -> list[str]:
-    known = list(dict.fromkeys(name for post in posts for name in post))
+    known = names_in(posts)
     names = known if names is None else [names] if isinstance(names, str) else list(names)
     if not names or not set(names) <= set(known):
         raise ValueError(f"names must be some of {known}, not {names}")
@@ -42,7 +36,7 @@ def _names(posts: Sequence[Posterior], names: Sequence[str] | None) -> list[str]
 
 def fit(post: Posterior) -> Figure:
     """The data, the best curve, the band that holds 95 % of new measurements, and the residuals."""
-    _require(post, Posterior)
+    require(post, Posterior, "fit")
     figure, prediction = _figure(post, 9 if np.iscomplexobj(post.problem.data) else 6.6, 4.6), post.predict()
     curves = Curves(figure, post.problem, "best fit", "95 % predictive band")
     curves.show(prediction.best, prediction.residuals, prediction.predictive)
@@ -73,7 +67,7 @@ def draw_search(axes: Any, study: Study) -> Any:
 
 def convergence(study: Study) -> Figure:
     """How good each call was, and where between its bounds each parameter lay."""
-    _require(study, Study)
+    require(study, Study, "convergence")
     problem, height = study.problem, 0.6 + 0.18 * len(study.problem.names)
     figure = Figure(figsize=(6.6, 3.2 + height), layout="constrained")
     search, places = figure.subplots(2, sharex=True, height_ratios=[2.7, height])
@@ -93,7 +87,7 @@ def convergence(study: Study) -> Figure:
 
 def chains(post: Posterior, *, names: Sequence[str] | None = None) -> Figure:
     """Three walkers' paths, over the median and the 68 % band of all walkers, which should stay level."""
-    _require(post, Posterior)
+    require(post, Posterior, "chains")
     names = _names([post], names)
     columns = 1 + (len(names) > 4) + (len(names) > 12)
     rows = -(-len(names) // columns)
@@ -109,8 +103,7 @@ def chains(post: Posterior, *, names: Sequence[str] | None = None) -> Figure:
         Scale.of(name, [post]).apply(axes.yaxis)
         axes.set(xlabel="step" * (index >= len(names) - columns), xmargin=0)
         axes.tick_params(labelsize=8)
-    keys = ["single walkers", "median of all", "68 % of all"]
-    figure.legend([walkers[0], middle, band], keys, loc="outside lower center", ncols=3, frameon=False)
+    legend(figure, [(walkers[0], "single walkers"), (middle, "median of all"), (band, "68 % of all")])
     return figure
 
 
@@ -131,7 +124,7 @@ def corner(
         post = list(post.values())
     posts: list[Any] = [*(post if isinstance(post, list | tuple) else [post]), *others]
     for each in posts or [None]:
-        _require(each, Posterior)
+        require(each, Posterior, "corner")
     if labels is not None and (isinstance(labels, str) or len(labels) != len(posts)):
         raise ValueError(f"labels must list one name for each of the {len(posts)} posteriors, not {labels!r}")
     names = _names(posts, names)
@@ -143,28 +136,23 @@ def corner(
         for i, j in combinations(shown, 2):
             samples = np.array([each[names[i]], each[names[j]]])
             contours(grid[j, i], samples, [scales[i].log, scales[j].log], colour, filled=each is posts[0])
-    for i, (name, scale) in enumerate(zip(names, scales)):
+    for i, name in enumerate(names):
         first, colour = next(pair for pair in zip(posts, cycle(COLOURS)) if name in pair[0].chains)
         median, errors = estimate(*np.quantile(first[name], [0.16, 0.5, 0.84]))
         unit = getattr(first.problem.parameters.get(name), "unit", "")
         title = f"{caption(first.problem, name, unit=False)} = {median} {unit}".rstrip() + f"\n{errors}"
         grid[i, i].set_title(literal(title), fontsize=9, loc="left", color=colour if posts[1:] else "black")
-        for j in range(i, len(names)):
-            scale.apply(grid[j, i].xaxis, labelled=j == len(names) - 1)
-        for j in range(i):
-            scale.apply(grid[i, j].yaxis, labelled=j == 0)
     _legend(figure, posts, labels, any(value is not None for value in truth), len(names))
     return figure
 
 
 def _truths(truths: Any, names: list[str], posts: list[Posterior]) -> list[float | None]:
-    if truths is None:
-        return [None] * len(names)
+    truths = {} if truths is None else truths
     if not hasattr(truths, "keys"):
         if len(truths) != len(names):
             raise ValueError(f"truths must be a dict, or hold one value for each of {names}")
         truths = dict(zip(names, truths))
-    if not any(name in post.chains for post in posts for name in dict(truths)) and len(truths):
+    if len(truths) and set(truths.keys()).isdisjoint(names_in(posts)):
         raise ValueError(f"truths names {list(truths.keys())}, but the parameters are {names}")
     values = np.array([truths.get(name) for name in names], dtype=float)
     return [float(value) if np.isfinite(value) else None for value in values]
@@ -182,13 +170,10 @@ def _grid(posts: list[Posterior], names: list[str], scales: list[Scale], truth: 
     top = 0.55 + 0.4 * (not all(post.converged for post in posts))
     width, height = margin + side + right, margin + side + top
     figure = Figure(figsize=(width, height), dpi=min(100, 1600 / width))
-    box = {"left": margin / width, "right": 1 - right / width, "bottom": margin / height}
-    grid: Any = figure.subplots(
-        count,
-        count,
-        squeeze=False,
-        gridspec_kw=box | {"top": 1 - top / height, "wspace": 0.07, "hspace": 0.07},
+    figure.subplots_adjust(
+        margin / width, margin / height, 1 - right / width, 1 - top / height, wspace=0.07, hspace=0.07
     )
+    grid: Any = figure.subplots(count, count, squeeze=False)
     for axes in grid[np.triu_indices(count, 1)]:
         axes.remove()
     for i, (name, scale) in enumerate(zip(names, scales)):
@@ -196,6 +181,10 @@ def _grid(posts: list[Posterior], names: list[str], scales: list[Scale], truth: 
         if truth[i] is not None:
             for line in [*(axes.axvline for axes in grid[i:, i]), *(axes.axhline for axes in grid[i, :i])]:
                 line(truth[i], **TRUTH)
+        for j in range(i, count):
+            scale.apply(grid[j, i].xaxis, labelled=j == count - 1)
+        for j in range(i):
+            scale.apply(grid[i, j].yaxis, labelled=j == 0)
         grid[-1, i].tick_params(axis="x", labelrotation=45)
         grid[-1, i].xaxis.set_label_coords(0.5, -(margin - label) * count / side)
         grid[i, 0].yaxis.set_label_coords(-(margin - label) * count / side, 0.5)
@@ -207,12 +196,12 @@ def _grid(posts: list[Posterior], names: list[str], scales: list[Scale], truth: 
 def _legend(figure: Figure, posts: list[Posterior], labels: Any, truth: bool, count: int) -> None:
     labels = labels or [f"posterior {i + 1}" if posts[1:] else "posterior" for i in range(len(posts))]
     keys = [
-        (Line2D([], [], color=colour), literal(label) + " (not converged)" * (not post.converged))
+        (Line2D([], [], color=colour), str(label) if post.converged else f"{label} (not converged)")
         for post, label, colour in zip(posts, labels, cycle(COLOURS))
     ]
     keys += [(Line2D([], [], **TRUTH), "truth")] * truth
     notes = ["contours: 68 and 95 %"] * (count > 1) + ["titles pool all modes"] * (len(posts[0].modes) > 1)
     place = (1, 1 - 0.9 / figure.get_figheight())
-    figure.legend(*zip(*keys), title="\n".join(notes), loc="upper right", bbox_to_anchor=place, frameon=False)
+    legend(figure, keys, title="\n".join(notes), loc="upper right", bbox_to_anchor=place)
     if failed := [str(label) for post, label in zip(posts, labels) if not post.converged]:
         figure.warn(f"NOT CONVERGED: {', '.join(failed)}" if posts[1:] else NOT_CONVERGED)

@@ -12,7 +12,7 @@ import numpy as np
 from ..problem.display import Table, as_html, describe, rounded
 from ..samplers.posterior import Posterior
 from . import plot
-from .canvas import Figure
+from .canvas import Figure, require
 
 LIBRARIES = ("recon_kit", "numpy", "scipy", "george", "emcee", "matplotlib")
 STYLE = """
@@ -32,8 +32,7 @@ img { max-width: 100%; display: block }
 
 def report(post: Posterior, path: str | PathLike, *, title: str = "Reconstruction report") -> Path:
     """Write verdict, estimates, uncertainties, checks, plots, priors and versions. Returns the path."""
-    if not isinstance(post, Posterior):
-        raise TypeError(f"report needs a Posterior, such as study.posterior(), not {type(post).__name__}")
+    require(post, Posterior, "report")
     if (path := Path(path)).suffix.lower() not in (".html", ".htm"):  # a slip must not overwrite the journal
         raise ValueError(f"the report's path must end in .html, unlike {path.name!r}")
     sections = {
@@ -67,9 +66,7 @@ def _image(figure: Figure, description: str) -> str:
 def _estimates(post: Posterior) -> str:
     rows = [["", "label", "mean", "standard uncertainty", "95 % coverage interval", "MAP", "unit"]]
     for name, row in post.summary().iterrows():
-        mean, sd, low, high, best = (
-            rounded(row[key], row["sd"]) for key in ("mean", "sd", "2.5%", "97.5%", "map")
-        )
+        mean, sd, low, high, best = (rounded(row[key], row["sd"]) for key in ("mean", "sd", "2.5%", "97.5%", "map"))
         label = getattr(post.problem.parameters.get(name), "label", "")
         rows.append([name, label, mean, sd, f"{low} to {high}", best, row["unit"]])
     note = "The standard uncertainty is the posterior's standard deviation. Intervals have equal tails."
@@ -82,9 +79,7 @@ def _budget(post: Posterior) -> str:
     for name, row in post.summary().iterrows():
         sd, shares = row["sd"], (row["surrogate_share"], row["sampler_share"])
         parts = [f"{rounded(share * sd, share * sd)} ({share:.1%})" for share in shares]
-        rows.append(
-            [name, rounded(sd, sd), *parts, rounded(sd * np.linalg.norm([1, *shares]), sd), row["unit"]]
-        )
+        rows.append([name, rounded(sd, sd), *parts, rounded(sd * np.linalg.norm([1, *shares]), sd), row["unit"]])
     note = (
         "The posterior sd comes from the data's errors and the priors. The next two columns say how far the "
         "surrogate's error and the finite number of samples may have moved an estimate, also as a share of "

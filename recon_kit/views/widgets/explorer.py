@@ -14,7 +14,7 @@ from ...driver.study import Study
 from ...problem import Array, Parameter, Problem
 from ...problem.display import Card
 from ...samplers.posterior import Posterior
-from ..canvas import BLUE, ORANGE, Figure, caption
+from ..canvas import BLUE, ORANGE, Figure, caption, require
 from ..curves import Curves
 from .panel import Panel, against_data, best_run, labelled, row
 
@@ -30,16 +30,11 @@ class Explorer(Panel):
         self.problem, self._source, self._emulated = problem, source, isinstance(source, Surrogate)
         self._lock, self._moving, self._rng = threading.RLock(), False, np.random.default_rng(0)
         self._computed: tuple[Any, Array, Array] | None = None
-        self._curves = Curves(
-            self.figure, problem, "model", "noise, ±2σ", "surrogate's doubt, ±2 sd" * self._emulated
-        )
+        self._curves = Curves(self.figure, problem, "model", "noise, ±2σ", "surrogate's doubt, ±2 sd" * self._emulated)
         self.sliders = {name: _slider(parameter) for name, parameter in problem.parameters.items()}
         for slider in self.sliders.values():
             slider.observe(lambda change: self._update(), "value")
-        self.buttons = {
-            "map": self._button("MAP", self.to_map),
-            "draw": self._button("Posterior draw", self.draw),
-        }
+        self.buttons = {"map": self._button("MAP", self.to_map), "draw": self._button("Posterior draw", self.draw)}
         sliders = [labelled(caption(problem, name), slider) for name, slider in self.sliders.items()]
         self.children = [row(w.VBox([*sliders, row(*self.buttons.values())]), self.image), self._text]
         self.set(**start)
@@ -49,8 +44,7 @@ class Explorer(Panel):
     def values(self) -> dict[str, float]:
         """Where the sliders stand."""
         return {
-            name: float(np.clip(self.sliders[name].value, p.low, p.high))
-            for name, p in self.problem.parameters.items()
+            name: float(np.clip(self.sliders[name].value, p.low, p.high)) for name, p in self.problem.parameters.items()
         }
 
     def set(self, /, **values: float) -> None:
@@ -110,11 +104,7 @@ class Explorer(Panel):
         self.log_posterior = np.nan  # if the model fails
         if not problem.prior.allows(problem.to_unit(values).clip(0, 1))[0]:
             self.log_posterior = -np.inf
-            self._say(
-                Card(
-                    "A constraint forbids these values.", ["The picture shows the last allowed ones."], ORANGE
-                )
-            )
+            self._say(Card("A constraint forbids these values.", ["The picture shows the last allowed ones."], ORANGE))
             return self._draw()
         self.output, std = self._simulate({name: values[name] for name in problem.names})
         self.log_posterior = problem.log_posterior(values, self.output)
@@ -126,9 +116,9 @@ class Explorer(Panel):
         self.figure.set_layout_engine("none")  # laying out costs as much as drawing
         misfit = np.mean(((likelihood.target - f) / sigma)[0, likelihood.observed] ** 2)
         worst = np.max((doubt / sigma)[0, likelihood.observed])
-        notes = [
-            f"The surrogate is {'unsure' if worst > 1 else 'sure'} here: it may err by {worst:.2g} σ."
-        ] * self._emulated
+        notes = []
+        if self._emulated:
+            notes.append(f"The surrogate is {'unsure' if worst > 1 else 'sure'} here: it may err by {worst:.2g} σ.")
         if "posterior" in vars(self) and not self.posterior.converged:
             notes.append("The posterior behind the MAP and the draws has NOT CONVERGED.")
         headline = f"Log posterior {self.log_posterior:.6g}; mean squared residual {misfit:.3g} σ²"
@@ -136,9 +126,7 @@ class Explorer(Panel):
 
 
 def _slider(p: Parameter) -> w.Widget:
-    kind, low, high = (
-        (w.FloatLogSlider, *np.log10([p.low, p.high])) if p.log else (w.FloatSlider, p.low, p.high)
-    )
+    kind, low, high = (w.FloatLogSlider, *np.log10([p.low, p.high])) if p.log else (w.FloatSlider, p.low, p.high)
     digits = 4 + int(np.log10(max(abs(p.low), abs(p.high)) / (p.high - p.low)).clip(0))
     median = float(p.from_unit(p.unit_quantile(np.array(0.5))))
     style = {"readout_format": f".{digits}g", "layout": {"width": "260px"}}
@@ -151,8 +139,7 @@ def explore(problem: Problem, model_or_study: Any, *, start: Mapping[str, float]
     On a study or a surrogate it makes no simulator call. The sliders begin at `start`; the others at the
     study's best run, or else at their priors' medians.
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"explore needs a Problem first, not {type(problem).__name__}")
+    require(problem, Problem, "explore")
     source, best = model_or_study, {}
     if isinstance(source, Study):
         study = source if source.problem is problem else source.reuse(problem)

@@ -100,6 +100,4 @@ def labelled(text: str, *controls: w.Widget) -> w.HBox:
     """A control's own description would typeset a user's dollar signs."""
     style = "width: 130px; overflow: hidden; text-overflow: ellipsis; white-space: nowrap; text-align: right"
     html = f'<div class="mathjax_ignore" style="{style}" title="{escape(text)}">{escape(text)}</div>'
-    return w.HBox(
-        [w.HTML(html, layout={"width": "135px", "flex": "none"}), *controls], layout={"flex": "none"}
-    )
+    return w.HBox([w.HTML(html, layout={"width": "135px", "flex": "none"}), *controls], layout={"flex": "none"})

@@ -10,7 +10,6 @@ from weakref import WeakValueDictionary
 
 import ipywidgets as w
 import numpy as np
-from matplotlib.ticker import MaxNLocator
 
 from ...driver.study import Status, Study
 from ...problem.display import Card
@@ -37,7 +36,7 @@ class Monitor(Panel):
         self.study, self._model, self._options, journal = study, model, options, study.journal
         self.posterior: Posterior | None = None
         # A rerun cell makes a new journal in memory, which only its names and shape tie to the old one.
-        self._key = journal.path.resolve() if journal.path else (journal.names, journal.shape)
+        self._key = journal.path or (journal.names, journal.shape)
         self._halt, self._idle, self._drawn_at = threading.Event(), threading.Event(), 0.0
         self._lock, self._errors = threading.RLock(), dict[int, float]()
         self.budget = w.IntText(budget, description="budget", layout={"width": "180px"})
@@ -46,7 +45,7 @@ class Monitor(Panel):
         self.children = [row(*self.buttons.values(), self.budget), self.image, self._text]
         left, right = self.figure.subfigures(1, 2, squeeze=False, width_ratios=[3, 2])[0]
         self._curves = Curves(left, study.problem, "best run")
-        self._search, self._rule = right.subplots(2, height_ratios=[3, 2])
+        self._search, self._rule = right.subplots(2, sharex=True, height_ratios=[3, 2])
         self._take_over()
         self._enter("ready")
         self._plot()
@@ -128,15 +127,13 @@ class Monitor(Panel):
 
     def _describe(self, status: Status) -> Card:
         problem, parts = self.study.problem, list[Any]()
-        headline = f"{self.state.capitalize()}: {status.calls} of {self.budget.value} calls"
-        headline += f", {status.failures} failed"
+        headline = f"{self.state.capitalize()}: {status.calls} of {self.budget.value} calls, {status.failures} failed"
         if self.posterior is not None:
             card = self.posterior.card()
             return Card(f"{headline}. {card.headline}", card.parts, card.colour)
         if self.state in ("stopped", "budget spent"):
-            parts.append(
-                "Not converged: " + "raise the budget and " * (self.state != "stopped") + "press Resume."
-            )
+            remedy = "press Resume" if self.state == "stopped" else "raise the budget and press Resume"
+            parts.append(f"Not converged: {remedy}.")
         if status.stage != "start":
             parts.append(f"Stage: {status}.")
         if failed := [run for run in self.study.journal.finished if run.status == "failed"]:
@@ -161,12 +158,9 @@ class Monitor(Panel):
                 self._curves.show(output, against_data(self.study.problem, values, output)[2])
             self._rule.axhline(status.limit, color=GREEN, ls="--", label="stop below")
             self._rule.plot(calls, np.where(errors > 0, errors, np.nan), ".-", color=BLUE)
-            self._rule.set(
-                yscale="log", xlim=self._search.get_xlim(), xlabel="simulator call", ylabel="surrogate error"
-            )
+            self._rule.set(yscale="log", xlabel="simulator call", ylabel="surrogate error")
             known = errors[np.isfinite(errors) & (errors > 0)]
             self._rule.set_ylim(known.min(initial=status.limit) / 3, 3 * known.max(initial=1))
-            self._rule.xaxis.set_major_locator(MaxNLocator("auto", integer=True))
             self._rule.legend(fontsize=8, loc="upper left")
             self._draw()
         self._drawn_at = time.monotonic()

@@ -15,8 +15,8 @@ from ...driver.results import sample
 from ...driver.study import Study
 from ...problem import Array, ErrorModel, Gaussian, LogNormal, Parameter, Problem, StudentT
 from ...problem.display import Card, rounded
-from ..canvas import BLUE, DRAWING, VERMILION, Figure, caption, literal
-from ..marginals import Scale, draw_marginals
+from ..canvas import BLUE, DRAWING, VERMILION, Figure, caption, legend, literal, require
+from ..marginals import Scale, draw_marginals, names_in
 from .panel import Panel, labelled, row
 
 DECLARED = "as declared"
@@ -58,14 +58,9 @@ class WhatIf(Panel):
         self.errors = w.Dropdown(options=list(dict.fromkeys([*_error_kinds(self.problem), *errors])))
         self.scale = w.FloatLogSlider(1, min=-1, max=1, step=0.01)
         self.mask = w.Text(placeholder="indices, such as 3, 10-14")
-        self.buttons = {
-            "apply": self._button("Apply", self.apply),
-            "reset": self._button("Reset", self.reset),
-        }
+        self.buttons = {"apply": self._button("Apply", self.apply), "reset": self._button("Reset", self.reset)}
         head = labelled("", *(w.Label(text, layout={"width": "105px"}) for text in ("prior", "mean", "sd")))
-        priors = [
-            labelled(caption(self.problem, name), c.kind, c.mean, c.sd) for name, c in self.priors.items()
-        ]
+        priors = [labelled(caption(self.problem, name), c.kind, c.mean, c.sd) for name, c in self.priors.items()]
         others = {"error model": self.errors, "sigma times": self.scale, "mask data": self.mask}
         right = w.VBox([*(labelled(*pair) for pair in others.items()), labelled("", *self.buttons.values())])
         self.children = [row(w.VBox([head, *priors]), right), self.image, self._text]
@@ -94,9 +89,10 @@ class WhatIf(Panel):
 
     def _changed(self) -> Problem:
         problem = self.original.problem
-        data = np.where(
-            _masked(self.mask.value, problem.data.size).reshape(problem.data.shape), np.nan, problem.data
-        )
+        arguments: Mapping[str, Any] = problem.arguments
+        data, hidden = arguments["data"], _masked(self.mask.value, problem.data.size).reshape(problem.data.shape)
+        # pandas keeps its labels, by which the model's outputs are aligned.
+        data = data.mask(hidden) if hasattr(data, "axes") else np.where(hidden, np.nan, data)
         own = self._alternatives.get(self.errors.value)
         noise = _errors(problem.replace(noise=own) if own else problem, self.errors.value, self.scale.value)
         declared = {**problem.parameters, **noise.parameters}
@@ -106,7 +102,6 @@ class WhatIf(Panel):
             if controls.kind.value != DECLARED
         }
         noise.parameters = {name: edits.get(name, p) for name, p in noise.parameters.items()}
-        arguments: Mapping[str, Any] = problem.arguments
         parameters = {name: edits.get(name, p) for name, p in arguments["parameters"].items()}
         joint = _without(arguments["joint_priors"], edits)
         return problem.replace(parameters=parameters, data=data, noise=noise, joint_priors=joint)
@@ -115,26 +110,22 @@ class WhatIf(Panel):
         before, after, card = self.original, self.posterior, self.posterior.card()
         moves = [["", "original", "changed", "shift", "sd ratio"]]
         for name in after:
-            cells = [
-                f"{rounded(p[name].mean(), p[name].std())} ± {rounded(p[name].std(), p[name].std())}"
-                if name in p.chains
-                else ""
-                for p in (before, after)
-            ]
+            new, label = after[name], caption(after.problem, name)
             if name in before.chains:
-                old, new = before[name], after[name]
-                cells += [f"{(new.mean() - old.mean()) / old.std():+.2f} sd", f"{new.std() / old.std():.2f}"]
-            moves.append([caption(after.problem, name), *cells, "", ""][:5])
+                old = before[name]
+                shift, ratio = (new.mean() - old.mean()) / old.std(), new.std() / old.std()
+                moves.append([label, _mean_and_sd(old), _mean_and_sd(new), f"{shift:+.2f} sd", f"{ratio:.2f}"])
+            else:
+                moves.append([label, "", _mean_and_sd(new), "", ""])
         notes = [part for part in card.parts if isinstance(part, str)]
-        notes += ["To top up the runs: study.reuse(panel.problem).run(model, budget)."] * (
-            not after.converged
-        )
+        if not after.converged:
+            notes.append("To top up the runs: study.reuse(panel.problem).run(model, budget).")
         self._say(card if after is before else Card(card.headline, [*notes, moves], card.colour))
         with DRAWING:
             self._plot([before] if after is before else [before, after])
 
     def _plot(self, posts: list[Any]) -> None:
-        figure, names = self.figure, list(dict.fromkeys(name for post in posts for name in post))
+        figure, names = self.figure, names_in(posts)
         columns = 4 if len(names) < 12 else 6
         rows = len(names) // columns + 1
         figure.clear()
@@ -148,19 +139,20 @@ class WhatIf(Panel):
         axes, data = figure.add_subplot(rows, columns, 1), self.original.problem.data.ravel()
         masked = np.flatnonzero(np.isnan(self.problem.data.ravel()) & ~np.isnan(data))
         axes.plot(data.real, ".", color="black", ms=2)
-        axes.plot(masked, data.real[masked], "x", color=VERMILION, ms=4)
+        (crosses,) = axes.plot(masked, data.real[masked], "x", color=VERMILION, ms=4)
         label = (self.problem.y_label or "data") + ", real part" * np.iscomplexobj(data)
         axes.set(xlabel="index", ylabel=literal(label))
         axes.tick_params(labelsize=8)
-        keys = [Line2D([], [], color=colour) for colour in (BLUE, VERMILION)]
-        keys.append(Line2D([], [], color=VERMILION, marker="x", ls=""))
-        labels = [
-            text + " (NOT CONVERGED)" * (not post.converged)
-            for text, post in zip(["original", "changed"], posts)
+        keys = [
+            (Line2D([], [], color=colour), text if post.converged else f"{text} (NOT CONVERGED)")
+            for post, text, colour in zip(posts, ["original", "changed"], [BLUE, VERMILION])
         ]
-        labels += ["masked"] * bool(masked.size)
-        figure.legend(keys[: len(labels)], labels, loc="outside lower center", ncols=3, frameon=False)
+        legend(figure, [*keys, (crosses, "masked")] if masked.size else keys)
         self._draw()
+
+
+def _mean_and_sd(samples: Array) -> str:
+    return f"{rounded(samples.mean(), samples.std())} ± {rounded(samples.std(), samples.std())}"
 
 
 def _masked(text: str, size: int) -> Array:
@@ -168,9 +160,7 @@ def _masked(text: str, size: int) -> Array:
     for item in filter(None, map(str.strip, text.split(","))):
         match = re.fullmatch(r"(\d+)(?:\s*-\s*(\d+))?", item)
         if not match or not (first := int(match[1])) <= (last := int(match[2] or first)) < size:
-            raise ValueError(
-                f"cannot mask {item!r}: give indices or ranges from 0 to {size - 1}, such as 3, 10-14"
-            )
+            raise ValueError(f"cannot mask {item!r}: give indices or ranges from 0 to {size - 1}, such as 3, 10-14")
         mask[first : last + 1] = True
     return mask
 
@@ -215,9 +205,7 @@ def _without(joint: Mapping[tuple[str, ...], Any], edited: Mapping[str, Any]) ->
         keep = [i for i, name in enumerate(names) if name not in edited]
         if 0 < len(keep) < len(names):
             if not isinstance(getattr(prior, "cov", None), np.ndarray):
-                raise ValueError(
-                    f"{', '.join(names)} share a joint prior that is not normal: change all or none"
-                )
+                raise ValueError(f"{', '.join(names)} share a joint prior that is not normal: change all or none")
             prior = stats.multivariate_normal(prior.mean[keep], prior.cov[np.ix_(keep, keep)])
         if keep:
             reduced[tuple(names[i] for i in keep)] = prior
@@ -229,6 +217,5 @@ def what_if(study: Study, *, errors: Mapping[str, ErrorModel] | None = None) -> 
 
     It makes no simulator call and leaves the study as it is. `errors` adds your own error models to the menu.
     """
-    if not isinstance(study, Study):
-        raise TypeError(f"what_if needs a Study, not {type(study).__name__}")
+    require(study, Study, "what_if")
     return WhatIf(study, errors or {})
