@@ -29,12 +29,7 @@ __all__ = [
     "sobol",
     "widgets",
 ]
-_LAZY = {
-    "examples": ".examples",
-    "plot": ".views.plot",
-    "widgets": ".views.widgets",
-    "report": ".views.report",
-}
+_LAZY = {"examples": ".examples", "plot": ".views.plot", "widgets": ".views.widgets", "report": ".views.report"}
 
 
 def __getattr__(name: str) -> Any:

@@ -43,9 +43,7 @@ def test_evidence_summary_and_correlations(post):
     assert post.log_evidence == pytest.approx(21.22, abs=0.05)
     assert 0 < post.log_evidence_error < 0.05
     quantiles = post.summary().loc["b", ["2.5%", "16%", "median", "84%", "97.5%"]]
-    assert list(quantiles) == pytest.approx(
-        stats.norm.ppf([0.025, 0.16, 0.5, 0.84, 0.975], 2, 0.07208), abs=0.01
-    )
+    assert list(quantiles) == pytest.approx(stats.norm.ppf([0.025, 0.16, 0.5, 0.84, 0.975], 2, 0.07208), abs=0.01)
     assert post.correlations().a.b == pytest.approx(SPREAD[0, 1] / (0.04213 * 0.07208), abs=0.02)
 
 

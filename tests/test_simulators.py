@@ -130,9 +130,7 @@ def test_a_short_output_of_a_solver_that_gave_up_is_a_failure():
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(
-    "fails", [lambda p: p["a"] > 1, lambda p: abs(p["b"] - 2) < 0.05], ids=["half", "core"]
-)
+@pytest.mark.parametrize("fails", [lambda p: p["a"] > 1, lambda p: abs(p["b"] - 2) < 0.05], ids=["half", "core"])
 def test_a_model_that_fails_inside_the_posterior_is_not_converged(fails, seed):
     study = run(lambda p: line(p) * (np.nan if fails(p) else 1), seed=seed)
     post = study.posterior()

@@ -22,7 +22,7 @@ def quota(archive: Archive) -> float:
     misfit = archive.misfit
     # A fit that follows nearly all of the data's variation points to a flawed model, not to another basin.
     severity = np.clip(misfit.unexplained / 0.3, 1e-3, 1) ** 0.4
-    return archive.d + 2 + 25 * (archive.d + 4) * misfit.suspicion**2 * severity
+    return max(archive.d + 2, 8) + 25 * (archive.d + 4) * misfit.suspicion**2 * severity
 
 
 def effort(archive: Archive) -> float:

@@ -1,6 +1,7 @@
 """`Study.run`: ask, simulate and tell until the goal is reached or the budget is spent."""
 
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -17,6 +18,7 @@ from .workers import Outcome, Pool
 if TYPE_CHECKING:
     from .study import Study
 
+LINGER = 0.15  # of a run's duration
 TYPOS = (NameError, AttributeError, KeyError, TypeError, ImportError, SyntaxError, FileNotFoundError)
 PATIENCE = 8  # unusable runs at the start that are no longer bad luck
 
@@ -40,7 +42,11 @@ class Loop:
                     run = waiting.pop(0) if waiting else study.ask()[0]
                     pool.submit(run.id, study.arguments(run))
                 elif pool.busy:
-                    self._tell(pool.collect(None))
+                    self._tell(first := pool.collect(None))
+                    # Runs that began together end together, and a batch chosen with all their results is better.
+                    patience = time.monotonic() + LINGER * max(outcome.duration for outcome in first)
+                    while pool.busy and (left := patience - time.monotonic()) > 0:
+                        self._tell(pool.collect(left))
                 else:
                     return
         finally:  # an interrupt must not lose what has finished

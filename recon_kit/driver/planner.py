@@ -64,10 +64,11 @@ class Planner:
         self.estimates: dict[str, tuple[float, float, float]] = {}
         self._descent: Descent | None = None
         self._rival: Rival | None = None
+        self._refined: tuple[int, Refinement] | None = None
         self._warm: dict[str, Tuning] = {}
         self._tuned_at = 0
         self._stalled_at = self._surveyed_at = self._polished_at = np.inf  # the best cost when each stage ended
-        self._resumed, self._calm = True, set[int]()
+        self._resumed, self._batch, self._calm_since = True, False, np.inf
         self._review = Review(archive, seed)
 
     def aim(self, goal: str) -> None:
@@ -91,6 +92,7 @@ class Planner:
         """The next point, and whether the goal is reached without it."""
         archive = self.archive
         self._rng = np.random.default_rng([self._seed, archive.state, len(pending)])
+        self._batch = self._batch or len(pending) > 0
         if not archive.ready:
             self._resumed, self.stage = False, "first runs"
             return opening(archive, pending, self._rng), False
@@ -122,9 +124,19 @@ class Planner:
         descent.centre = archive.best
         if (step := descent.propose(archive, self._rng, tolerance)) is None:
             return None
-        if near(pending, step.point, 0.3 * step.length):
-            return descent.beside(archive, step, pending, self._rng)
-        return step.point
+        if not near(pending, step.point, 0.3 * step.length):
+            return step.point
+        # The step is under way, so further workers do what would otherwise come after the descent.
+        if len(pending) % 4 == 2 and (point := self._survey(pending)) is not None:
+            return point
+        refinement = self._refine()  # a run that was asked for and abandoned must not hold up the end
+        return None if refinement.settled and self.goal == "posterior" else refinement.propose(pending)
+
+    def _survey(self, pending: Array) -> Array | None:
+        survey = Survey(self.archive, pending, self._rng, self._warm.get("survey"))
+        if survey.tuning is not None:
+            self._warm["survey"] = survey.tuning
+        return survey.point
 
     def _search(self, pending: Array) -> Array | None:
         """Descend until progress is slow, then look elsewhere, then finish the best descent."""
@@ -141,12 +153,9 @@ class Planner:
                 if (point := self._rival.propose(archive, self._rng)) is not None:
                     return point
                 self._rival = None
-            survey = Survey(archive, pending, self._rng, self._warm.get("survey"))
-            if survey.tuning is not None:
-                self._warm["survey"] = survey.tuning
-            if survey.point is not None:
-                self._rival = self._rival or Rival(survey.point)
-                return survey.point
+            if (point := self._survey(pending)) is not None:
+                self._rival = self._rival or Rival(point)
+                return point
             self._surveyed_at = archive.cost.min()
         if self._improved(self._polished_at):
             if (point := self._descend(pending, self._tolerance)) is not None:
@@ -172,19 +181,24 @@ class Planner:
         afresh, self._tuned_at = int(2.5 * np.log(count)) > int(2.5 * np.log(self._tuned_at + 0.5)), count
         return None if afresh else self._warm.get(purpose), 25
 
+    def _refine(self) -> Refinement:
+        if self._refined is None or self._refined[0] != self.archive.state:  # the points of a batch share one
+            emulator = posterior_emulator(self.archive, *self._tuning("refine"))
+            self._warm["refine"] = emulator.gp.tuning
+            self._refined = self.archive.state, Refinement(self.archive, emulator, self._rng)
+        return self._refined[1]
+
     def _posterior(self, pending: Array) -> tuple[Array, bool]:
         archive = self.archive
         if not (self._resumed and self.review.refinement.settled):
             if (point := self._search(pending)) is not None:
                 return point, False
-            emulator = posterior_emulator(archive, *self._tuning("refine"))
-            refinement = Refinement(archive, emulator, self._rng)
-            self._warm["refine"] = emulator.gp.tuning
-            self._show(refinement)
-            self._calm = {*self._calm, len(archive)} if refinement.settled else set()
+            self._show(refinement := self._refine())
+            self._calm_since = min(self._calm_since, archive.state) if refinement.settled else np.inf
             if self.stuck:
                 return refinement.propose(pending), True
-            if len(self._calm) < 2 - archive.sloped.all():
+            # One more run puts a first good verdict to the test, unless derivatives or a batch already have.
+            if self._calm_since + (not archive.sloped.all() and not self._batch) > archive.state:
                 return refinement.propose(pending), False
         refinement = self.review.refinement
         self._show(refinement)

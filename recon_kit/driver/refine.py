@@ -12,7 +12,7 @@ from ..samplers.mixture import effective_size
 from ..samplers.proposal import Proposal, adapt, cost_range
 from ..surrogate import Tuning
 from .archive import Archive, spread_out
-from .emulator import WILD, Emulator, output_distance
+from .emulator import WILD, Emulator, noise_scale, output_distance
 
 POWER = 0.6  # tempering, so that particles reach past the tails
 SHARE_LIMIT = 0.03
@@ -27,8 +27,19 @@ def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int) -> Emu
     apart, reach = output_distance(archive, archive.best), np.sqrt(2 * cost_range(archive.d))
     order = np.lexsort([np.arange(len(archive)) != archive.best, apart])
     width = max(reach, apart[order[: 2 * archive.d + 2]].max())
-    order = order[apart[order] <= WILD * width][:MAX_RUNS]
-    return Emulator(archive, order, np.maximum(apart[order] - reach, 0) / width, warm, steps)
+    order, scale = order[: 2 * MAX_RUNS], noise_scale(archive, archive.best)
+    for _ in range(3):
+        rows = order[apart[order] <= WILD * width][:MAX_RUNS]
+        emulator = Emulator(archive, rows, np.maximum(apart[rows] - reach, 0) / width, warm, steps)
+        # Discounting a remote run is fine, unless the surrogate then takes its place for a good fit.
+        changes = (emulator.channels(archive.points[order]) - archive.channels[archive.best]) / scale
+        expected = np.linalg.norm(changes[:, archive.problem.likelihood.observed], axis=1)
+        denied = order[(expected < 2 * reach) & (apart[order] > 2 * expected + reach)]
+        if not len(denied):
+            break
+        apart[denied], warm, steps = 0, None, max(steps, 25)
+        order = order[np.argsort(apart[order], kind="stable")]
+    return emulator
 
 
 def calibration(emulator: Emulator, archive: Archive) -> float:

@@ -62,7 +62,8 @@ class Descent:
         self.centre, self.radius, self.kept = centre, radius, 0.0
         self._warm: dict[bool, Tuning] = {}
         self._promised: list[Step] = []
-        self._second_chances = 3
+        self._second_chances, self._fitted_to = 3, (-1, -1)
+        self._step: Step | None = None
 
     def learn(self, archive: Archive) -> None:
         """Move and resize the trust region by the results of earlier steps."""
@@ -107,21 +108,25 @@ class Descent:
 
     def propose(self, archive: Archive, rng: np.random.Generator, tolerance: float) -> Step | None:
         """The next step, unless it promises less than `tolerance`."""
-        self.emulator = self._fit(archive)
-        self.density = Density(self.emulator, physical=True)
-        step = self._optimum(archive, rng, tolerance, self.radius)
+        if self._fitted_to != (archive.state, self.centre):  # the points of a batch share one fit
+            self.emulator, self._fitted_to = self._fit(archive), (archive.state, self.centre)
+            self.density = Density(self.emulator, physical=True)
+        elif self._step is not None:
+            return self._step
+        self._step = None
+        step = self._optimum(archive, rng, tolerance)
         if step.gain < tolerance and step.length > 0.9 * self.radius and self._second_chances:
             self._second_chances -= 1  # it is the radius that stops us, not a minimum
             self.radius = min(1.0, max(8 * self.radius, 0.01))
-            step = self._optimum(archive, rng, tolerance, self.radius)
+            step = self._optimum(archive, rng, tolerance)
         if not step.gain >= tolerance or archive.find(step.point) is not None:
             return None
-        self._promised = [*self._promised[-32:], step]
+        self._step, self._promised = step, [*self._promised[-32:], step]
         return step
 
-    def _optimum(self, archive: Archive, rng: np.random.Generator, tolerance: float, radius: float) -> Step:
+    def _optimum(self, archive: Archive, rng: np.random.Generator, tolerance: float) -> Step:
         d, here = archive.d, archive.full(self.centre)
-        reach = np.where(np.arange(len(here)) < d, radius, 1)
+        reach = np.where(np.arange(len(here)) < d, self.radius, 1)
         low, high = np.maximum(here - reach, 0), np.minimum(here + reach, 1)
         starts = np.tile(here, (4, 1))
         starts[1:, :d] = rng.uniform(low, high, (len(starts) - 1, len(here)))[:, :d]
@@ -130,20 +135,8 @@ class Descent:
         base = -self.density(here[None])[0]
         gains = base - costs if np.isfinite(base) else np.zeros(len(costs))
         lengths = np.abs(points - here)[:, :d].max(axis=1)
-        best = int(np.argmax(gains - 0.02 * gains.max() * lengths / (radius + 1e-300)))  # of equals, the nearest
+        best = int(np.argmax(gains - 0.02 * gains.max() * lengths / (self.radius + 1e-300)))  # of equals, the nearest
         return Step(points[best, :d], float(lengths[best]), archive.cost[self.centre], float(gains[best]))
-
-    def beside(self, archive: Archive, step: Step, pending: Array, rng: np.random.Generator) -> Array:
-        """Work for another worker while `step` is under way: a bolder step, a more timid one, or better slopes."""
-        for radius in (min(1.0, 3 * self.radius), 0.4 * step.length):
-            other = self._optimum(archive, rng, 1.0, radius)
-            if not near(np.vstack([pending, archive.failures, archive.points]), other.point, 0.3 * other.length + 1e-9):
-                self._promised.append(other)
-                return other.point
-        around = np.clip(step.point + 0.15 * step.length * rng.uniform(-1, 1, (100, archive.d)), 0, 1)
-        points = np.vstack([step.point, around[archive.problem.prior.allows(around)]])
-        variance = np.diag(self.emulator.covariance(points, pending))
-        return points[np.argmax(variance * (1.001 - archive.failure_odds(points)))]
 
     def check(self, archive: Archive, pending: Array, rng: np.random.Generator) -> tuple[Array, bool]:
         """A point about one standard deviation from the centre, and whether its slopes are sure without it.

@@ -1,5 +1,6 @@
 """Kriging with a linear trend: one factorisation of the kernel matrix, used for many outputs."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,13 +67,13 @@ class Kriging:
         self.nugget[:values] = nugget
         self.nugget[values:] = np.min(nugget) * STEP**2
         self.solver = BasicSolver(self)
-        for boost in 10.0 ** np.arange(12):
-            try:
+        for boost in 10.0 ** np.arange(16):
+            with suppress(LinAlgError):  # rounding made it indefinite
                 self.solver.compute(None, np.sqrt(self.nugget + boost * floor))
                 break
-            except LinAlgError:  # rounding made it indefinite
-                continue
-        self.factor = self.solver.apply_sqrt(np.eye(size)).T
+        else:
+            raise LinAlgError("the kernel matrix is not positive definite, whatever the jitter")
+        self.factor = self.solver.apply_sqrt(np.eye(size)).T  # george's one public way to its Cholesky factor
         # The small ridge leaves a slope that no run has probed very uncertain, rather than undefined.
         stacked = np.vstack([solve_lower(self.factor, self.basis), 1e-7 * np.eye(self.basis.shape[1])])
         q, self.r = np.linalg.qr(stacked)

@@ -13,9 +13,7 @@ from tqdm import tqdm
 
 
 def make_parser(description, choices, seeds=10):
-    parser = argparse.ArgumentParser(
-        description=description, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=seeds, help="runs of each (default: %(default)s)")
     parser.add_argument("--only", nargs="+", choices=choices, metavar="NAME", help="any of: %(choices)s")
     parser.add_argument("--jobs", type=int, default=1, help="processes, with one BLAS thread each")

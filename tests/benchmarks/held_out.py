@@ -120,9 +120,7 @@ RECIPES = {
         0.02,
         logs=("k1", "k2", "k3"),
     ),
-    "basin": Recipe(
-        basin, {"regional": (-5, 1.8, 5)} | {f"z{k}": (0.05, z, 4) for k, z in enumerate(DEPTHS)}, 0.1
-    ),
+    "basin": Recipe(basin, {"regional": (-5, 1.8, 5)} | {f"z{k}": (0.05, z, 4) for k, z in enumerate(DEPTHS)}, 0.1),
     "kink": Recipe(
         kink,
         {

@@ -74,9 +74,7 @@ def main():
 
     medians = runs.pivot_table("calls", "name", "method", "median", sort=False)
     if options.no_peers:
-        medians = medians.assign(
-            **{peer: [NIST[n][key] for n in medians.index] for peer, key in PEERS.items()}
-        )
+        medians = medians.assign(**{peer: [NIST[n][key] for n in medians.index] for peer, key in PEERS.items()})
     medians = medians.astype(float)
     worse = medians.index[medians["recon_kit"] > medians["DFO-LS"]]
     medians.loc["geometric mean"] = means = medians.apply(stats.gmean)

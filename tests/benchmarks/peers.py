@@ -72,9 +72,7 @@ def run_method(name, method, seed, cap):
 def main():
     parser = make_parser(__doc__, POSTERIOR_NAMES + HELD_OUT, seeds=3)
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=METHODS)
-    parser.add_argument(
-        "--cap", type=int, help="limit on calls (default: 300 for us, PyVBMC's own, 192,000 for emcee)"
-    )
+    parser.add_argument("--cap", type=int, help="limit on calls (default: 300 for us, PyVBMC's own, 192,000 for emcee)")
     options = parser.parse_args()
     grid = product(options.only or ["mgh17_noisy_0", "Gauss3"], options.methods, range(options.seeds))
     runs = run_all(run_method, [dict(name=n, method=m, seed=s, cap=options.cap) for n, m, s in grid], options)

@@ -76,9 +76,7 @@ def plot_errors(runs):
     for panel, (name, rows) in zip(panels, problems):
         for method, points in rows.groupby("method", sort=False):
             colour, marker = STYLES[method]
-            (handles[method],) = panel.loglog(
-                points.calls, points.error, marker, color=colour, alpha=0.6, ms=4
-            )
+            (handles[method],) = panel.loglog(points.calls, points.error, marker, color=colour, alpha=0.6, ms=4)
         handles["limit of a right posterior"] = panel.axhline(0.1, color="grey", linestyle="--", linewidth=1)
         panel.set(title=name, xlim=(10, max(1000, 2 * runs.calls.max())))
     for panel in panels[problems.ngroups :]:
@@ -100,9 +98,7 @@ def main():
     )
     parser.add_argument("--held-out", action="store_true", help="the problems kept out of tuning")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw error against calls")
-    parser.add_argument(
-        "--peers", type=pd.read_json, metavar="FILE", help="add results saved by `peers` to it"
-    )
+    parser.add_argument("--peers", type=pd.read_json, metavar="FILE", help="add results saved by `peers` to it")
     options = parser.parse_args()
     names = options.only or (HELD_OUT if options.held_out else POSTERIOR_NAMES)
     grid = product(names, options.budgets, range(options.seeds))

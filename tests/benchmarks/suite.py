@@ -147,9 +147,7 @@ def tutorial(draw):
         sigma = np.hypot(exp(p["log_c1"]), exp(p["log_c2"]) * f)
         return gaussian_misfit(np.array(REFERENCES[name]["data"]), f, sigma)
 
-    return Case(
-        name, example.problem, example.model, True, REFERENCES[name], misfit, examples.tutorial_jacobian
-    )
+    return Case(name, example.problem, example.model, True, REFERENCES[name], misfit, examples.tutorial_jacobian)
 
 
 def neutron():
@@ -169,8 +167,7 @@ def neutron():
 def lotka_volterra(p, steps_a_year=25):
     """Hares and lynx in years 0 to 20, shape (21, 2) or (n, 21, 2), by Runge-Kutta steps on their logs."""
     growth, coupling, state = (
-        np.array(pair)
-        for pair in ((p["alpha"], -p["gamma"]), (-p["beta"], p["delta"]), np.log((p["u0"], p["v0"])))
+        np.array(pair) for pair in ((p["alpha"], -p["gamma"]), (-p["beta"], p["delta"]), np.log((p["u0"], p["v0"])))
     )
     step, years = 1 / steps_a_year, [state]
 

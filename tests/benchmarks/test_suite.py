@@ -46,9 +46,7 @@ def test_misfit_is_the_likelihood_that_the_problem_states(name):
 def test_neutron_has_the_known_minimum():
     case = posterior_case("neutron")
     start = medians(case)
-    fit = optimize.minimize(
-        lambda z: case.chi2({b: start[b] * (1 + u / 100) for b, u in zip(start, z)}), [0] * 8
-    )
+    fit = optimize.minimize(lambda z: case.chi2({b: start[b] * (1 + u / 100) for b, u in zip(start, z)}), [0] * 8)
     assert fit.fun == pytest.approx(919.59, abs=0.01)
 
 
@@ -82,9 +80,7 @@ def test_robertson_matches_an_adaptive_solver():
 
 def test_score_measures_each_quantile_in_reference_sd():
     normal = {"sd": 2, "quantiles": stats.norm.ppf(LEVELS, scale=2)}
-    case = replace(
-        nist("BoxBOD"), reference={"marginals": {"a": normal, "misfit": normal}}, misfit=lambda s: s.m
-    )
+    case = replace(nist("BoxBOD"), reference={"marginals": {"a": normal, "misfit": normal}}, misfit=lambda s: s.m)
     draws = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000, scale=2)
 
     def scored(a, m):
