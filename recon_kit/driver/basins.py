@@ -157,7 +157,7 @@ class Survey:
             return None
         way = self._rng.random() if misfit.suspect else 1.0
         if way < 0.3:
-            errors = np.median(self._emulator.predict(draws[:20])[1], axis=0) / noise_scale(archive, archive.best)
+            errors = np.median(self._emulator.predict(draws[:20])[1], axis=0) / noise_scale(archive)
             forward = _Predictable(
                 self._emulator, errors[archive.problem.likelihood.observed], 0.01 ** self._rng.random()
             )

@@ -41,11 +41,11 @@ class Magnitudes:
         return inputs, Frame(inputs[0], spread * stretch, np.where(self.log, 0.0, 1.0))
 
 
-def noise_scale(archive: Archive, centre: int) -> Array:
-    """Each channel's error level (C,) at one run: the unit in which outputs are compared."""
-    likelihood, channels = archive.problem.likelihood, archive.channels[centre]
+def noise_scale(archive: Archive) -> Array:
+    """Each channel's error level (C,) at the best run: the unit in which outputs are compared."""
+    likelihood, channels = archive.problem.likelihood, archive.channels[archive.best]
     with np.errstate(all="ignore"):
-        sigma = np.broadcast_to(likelihood.sigma(channels[None], archive.levels[[centre]])[0], channels.shape)
+        sigma = np.broadcast_to(likelihood.sigma(channels[None], archive.levels[[archive.best]])[0], channels.shape)
     valid = likelihood.observed & (sigma > 0) & np.isfinite(sigma)
     # Channels without data are predicted too, but are given no say in the fit.
     return np.where(valid, sigma, 1e3 * sigma[valid].max() if valid.any() else 1.0)
@@ -53,7 +53,7 @@ def noise_scale(archive: Archive, centre: int) -> Array:
 
 def output_distance(archive: Archive, centre: int) -> Array:
     """How far each run's output is from one run's, in error levels."""
-    weight = archive.problem.likelihood.observed / noise_scale(archive, centre)
+    weight = archive.problem.likelihood.observed / noise_scale(archive)
     here = archive.channels[centre]
     return np.array([np.linalg.norm(np.nan_to_num((other - here) * weight)) for other in archive.channels])
 
@@ -76,7 +76,7 @@ class Emulator:
     ) -> None:
         self.problem, self._magnitudes = archive.problem, Magnitudes(archive.problem)
         valid = np.isfinite(self._magnitudes(archive.points[rows])).all(axis=1)
-        self.rows, scale = rows[valid], noise_scale(archive, rows[0])
+        self.rows, scale = rows[valid], noise_scale(archive)
         outputs = np.array([archive.channels[i] for i in self.rows])
         self._known = np.isfinite(outputs).all(axis=0)
         outputs[:, ~self._known] = 1

@@ -14,20 +14,20 @@ class Exploration:
     """`error` is the surrogate's, over nearly all of the prior, and `relative` is that over the output's spread."""
 
     def __init__(self, archive: Archive, rng: np.random.Generator, warm: Tuning | None = None, steps: int = 30) -> None:
-        order = np.argsort(archive.cost, kind="stable")
+        order = np.argsort(np.linalg.norm(archive.points - archive.points.mean(axis=0), axis=1))
         rows = order[spread_out(archive.points[order], MAX_OBSERVATIONS, 0.01, archive.d + 5)]
         self.archive, self.emulator = archive, Emulator(archive, rows, None, warm, steps)
         self.points = archive.problem.prior.draw(700, rng)[:, : archive.d]
         gp = self.emulator.gp
         variances = self.emulator.variance(self.points) * (gp.loadings**2).sum() * max(gp.miscalibration().mean(), 1)
         working = archive.failure_odds(self.points) < 1
-        self.error = float(np.sqrt(np.quantile(variances[working], 0.9))) if working.any() else np.inf
+        self.error = float(np.sqrt(np.quantile(variances[working], 0.99))) if working.any() else np.inf
         self.relative = float(
             np.sqrt(variances.mean() / (self.emulator.weights(self.points).var(axis=0).sum() + 1e-300))
         )
-        ends = np.quantile(self.points, [0.1, 0.9], axis=0)
+        ends = np.quantile(self.points, [0.03, 0.97], axis=0)
         spanned = (archive.points.min(axis=0) < ends[0]) & (archive.points.max(axis=0) > ends[1])
-        self.tested = gp.dof > archive.d + 2 and bool(spanned.all() or len(archive.failures))
+        self.tested = gp.dof > 3 * archive.d + 4 and bool(spanned.all() or len(archive.failures))
         self.settled = self.tested and self.error < ERROR_LIMIT and self.relative < 0.01
 
     def propose(self, pending: Array) -> Array:

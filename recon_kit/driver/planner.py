@@ -36,7 +36,11 @@ class Review:
     @cached_property
     def refinement(self) -> Refinement:
         """Of the posterior."""
-        return Refinement(self.archive, self.emulator, self._rng(0))
+        near = Refinement(self.archive, self.emulator, self._rng(0))
+        # For new data no run may lie near the posterior, and then the whole prior's surrogate can be the better.
+        if near.accurate or not near.between_runs or not self.exploration.tested:
+            return near
+        return min(near, Refinement(self.archive, self.exploration.emulator, self._rng(0)), key=lambda r: r.share)
 
     @cached_property
     def survey(self) -> Survey:
@@ -46,7 +50,7 @@ class Review:
             likely = self.refinement.points[np.argsort(-self.refinement.weights)[:200]]
             points = np.vstack([self.refinement.optima, likely])[:, : archive.d]
             points = points[spread_out(points, 30, 0.03)]
-            archive = archive.imagining(points, self.emulator.channels(points))
+            archive = archive.imagining(points, self.refinement.emulator.channels(points))
         return Survey(archive, archive.points[:0], self._rng(1))
 
     @cached_property

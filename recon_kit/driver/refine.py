@@ -27,7 +27,7 @@ def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int) -> Emu
     apart, reach = output_distance(archive, archive.best), np.sqrt(2 * cost_range(archive.d))
     order = np.lexsort([np.arange(len(archive)) != archive.best, apart])
     width = max(reach, apart[order[: 2 * archive.d + 2]].max())
-    order, scale = order[: 2 * MAX_RUNS], noise_scale(archive, archive.best)
+    order, scale = order[: 2 * MAX_RUNS], noise_scale(archive)
     for _ in range(3):
         rows = order[apart[order] <= WILD * width][:MAX_RUNS]
         emulator = Emulator(archive, rows, np.maximum(apart[rows] - reach, 0) / width, warm, steps)
@@ -109,6 +109,7 @@ class Refinement:
         starts = archive.full(decent[spread_out(archive.points[decent], 16)])
         optima, costs = descend(density, starts, steps=30, tolerance=0.01)
         self.optima = optima[np.argsort(costs)][: (costs <= costs.min() + cost_range(size) + 4).sum()]
+        self.between_runs = archive.cost.min() > cost_range(size) - Density(emulator, True)(self.optima[:1])[0]
         self.inflation = calibration(emulator, archive)
         self.widened = Widened(emulator, self.optima[0], self.inflation)
         particles = int(max(1500, 150 * size) * density.thrift)

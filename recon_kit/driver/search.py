@@ -86,7 +86,7 @@ class Descent:
     def _surprise(self, archive: Archive, row: int) -> float:
         """The surrogate's error at a new run, over the change in output that so long a step can bring."""
         emulator, here, there = self.emulator, archive.points[[self.centre]], archive.points[[row]]
-        error = (emulator.channels(there)[0] - archive.channels[row]) / noise_scale(archive, self.centre)
+        error = (emulator.channels(there)[0] - archive.channels[row]) / noise_scale(archive)
         lengths = np.abs(archive.points - here).max(axis=1)
         seen = output_distance(archive, self.centre)[lengths <= 1.5 * lengths[row]].max()
         expected = 0.5 * np.linalg.norm(emulator.slopes(here)) * lengths[row]

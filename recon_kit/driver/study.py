@@ -189,7 +189,7 @@ class Study:
         with self._current() as archive:
             stored = [archive.runs[i] for i in np.argsort(archive.cost)[:4]]
             stored = stored or [run for run in self.journal.finished if run.status == "ok"][-4:]
-            scale = noise_scale(archive, archive.best) if len(archive) else np.ones(1)
+            scale = noise_scale(archive) if len(archive) else np.ones(1)
             review = self._planner.review
 
         def noise() -> float | None:
