@@ -1,5 +1,6 @@
 """The Gaussian process bound to a problem and its runs."""
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -62,7 +63,8 @@ class Emulator:
     """A `Forward` trained on the runs `rows`, of which the first is the centre of interest.
 
     `remote` says how far each is from that, with 1 as the distance at which it may start to mislead. With
-    `logs`, the GP models the logarithm of each channel, which must keep its sign.
+    `logs`, the GP models the logarithm of each channel, which must keep its sign. `wary` allows for
+    kinks, at some cost, where a verdict will rest on the variance.
     """
 
     def __init__(
@@ -73,6 +75,7 @@ class Emulator:
         warm: Tuning | None = None,
         steps: int = 30,
         logs: bool = False,
+        wary: bool = False,
     ) -> None:
         self.problem, self._magnitudes = archive.problem, Magnitudes(archive.problem)
         valid = np.isfinite(self._magnitudes(archive.points[rows])).all(axis=1)
@@ -90,7 +93,9 @@ class Emulator:
         changes = np.log(outputs / self._centre) * self._centre if self.logs else outputs - self._centre
         inputs, frame = self._magnitudes.frame(archive.points[self.rows])
         discount = None if remote is None else remote[valid] ** 4  # an error that grows with distance squared
-        self.gp = GaussianProcess(frame, inputs, changes / scale, derivatives, discount, warm, steps)
+        self.gp = GaussianProcess(
+            replace(frame, wary=wary), inputs, changes / scale, derivatives, discount, warm, steps
+        )
         self._basis, self._miss = self.gp.basis * scale, self.problem.likelihood.target - self._centre
         reduced = None if self.logs else self.problem.likelihood.reduced(self._centre, self._basis)
         self.residuals = reduced or self.residuals_by_channel

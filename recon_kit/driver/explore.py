@@ -16,7 +16,7 @@ class Exploration:
     def __init__(self, archive: Archive, rng: np.random.Generator, warm: Tuning | None = None, steps: int = 30) -> None:
         order = np.argsort(np.linalg.norm(archive.points - archive.points.mean(axis=0), axis=1))
         rows = order[spread_out(archive.points[order], MAX_OBSERVATIONS, 0.01, archive.d + 5)]
-        self.archive, self.emulator = archive, Emulator(archive, rows, None, warm, steps)
+        self.archive, self.emulator = archive, Emulator(archive, rows, None, warm, steps, wary=True)
         self.points = archive.problem.prior.draw(700, rng)[:, : archive.d]
         gp = self.emulator.gp
         variances = self.emulator.variance(self.points) * (gp.loadings**2).sum() * max(gp.miscalibration().mean(), 1)

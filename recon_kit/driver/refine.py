@@ -30,7 +30,7 @@ def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int) -> Emu
     order, scale = order[: 2 * MAX_RUNS], noise_scale(archive)
     for _ in range(3):
         rows = order[apart[order] <= WILD * width][:MAX_RUNS]
-        emulator = Emulator(archive, rows, np.maximum(apart[rows] - reach, 0) / width, warm, steps)
+        emulator = Emulator(archive, rows, np.maximum(apart[rows] - reach, 0) / width, warm, steps, wary=True)
         # Discounting a remote run is fine, unless the surrogate then takes its place for a good fit.
         changes = (emulator.channels(archive.points[order]) - archive.channels[archive.best]) / scale
         expected = np.linalg.norm(changes[:, archive.problem.likelihood.observed], axis=1)
@@ -48,7 +48,7 @@ def calibration(emulator: Emulator, archive: Archive) -> float:
     near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
     near[: archive.d + 2] = True
     # A kernel tuned to the same runs flatters them; the errors that come from noise are known better.
-    return float(max(ratios[near].mean(), 1) * (1 if emulator.gp.noise > 0.025 else 2.5))
+    return float(max(ratios[near].mean(), 1) * (1 if emulator.gp.noise > 0.025 else 2))
 
 
 class Widened(Density):

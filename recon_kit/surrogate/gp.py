@@ -85,7 +85,9 @@ class GaussianProcess:
             return exact
         smooth = fit(replace(smooth, noise=noise, fitted=True))
         # A kernel under which even neighbours are unrelated is noise by another name, and no rival.
-        related = np.sort(exact.kernel.factors(exact.kernel.warp(self.design.nodes[: self.design.values]))[1])[:, -2]
+        related = np.sort(exact.kernel.factors(exact.kernel.warp(self.design.nodes[: self.design.values])).radial)[
+            :, -2
+        ]
         rival = self._spectrum(exact, count).exact_losses() if np.median(related) > 0.5 else None
         noise = self._spectrum(smooth, count).noise(rival)
         return replace(smooth, noise=noise, exact=exact) if noise else exact

@@ -1,15 +1,17 @@
 """The covariance function that all channels share, and the gradient of a loss through it.
 
-    k(x, x') = (1 + sum_j g_j z_j z'_j) exp(-|(z - z') A|^2 / 2),   z_j = (x_j^p_j - 1) / p_j
+    k(x, x') = (1 + sum_j g_j z_j z'_j) (SE(r) + e Matern32(r)),   r = |(z - z') A|,   z_j = (x_j^p_j - 1) / p_j
 
 The power p_j straightens rates and ratios. The first factor lets an amplitude enter exactly linearly, which
-a squared exponential alone learns only from many runs. A is triangular, so ridges may run diagonally.
+a squared exponential alone learns only from many runs. A is triangular, so ridges may run diagonally. The
+rough part vanishes for a smooth model; at a kink it keeps the variance between runs honest.
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
-from george.kernels import ExpSquaredKernel
+from george.kernels import ExpKernel, ExpSquaredKernel
 from scipy.special import exprel
 
 from ..problem import Array
@@ -22,15 +24,36 @@ class Frame:
     centre: Array
     scale: Array  # how far the training points spread
     power: Array  # the power that the user's scale implies: 1 for linear, 0 for log
+    wary: bool = False  # whether to take the function for rough until the runs show otherwise
 
     def prior(self) -> tuple[Array, Array]:
-        """Mean and standard deviation of the hyperparameters: log 1/length, log g, power and shear."""
+        """Mean and standard deviation of the hyperparameters: log 1/length, log g, power, shear and log e."""
         d = len(self.centre)
-        sizes = [d, d, d, d * (d - 1) // 2]
-        mean = np.repeat([-np.log(5.0 * np.sqrt(d)), -2.0 - np.log(d), 0, 0], sizes)
-        sd = np.repeat([3.0, 3.0, 0.7, 0.35], sizes)
+        sizes = [d, d, d, d * (d - 1) // 2, 1]
+        mean = np.repeat([-np.log(5 * np.sqrt(d)), -2 - np.log(d), 0, 0, 0 if self.wary else -40], sizes)
+        sd = np.repeat([3, 3, 0.7, 0.35, 8 if self.wary else 1], sizes)
         mean[2 * d : 3 * d] = self.power
         return mean, sd
+
+
+class Factors:
+    """k = linear * radial, each (n, m). `decay` is exp(-sqrt(3) r), from which Matern 3/2 and its slope follow."""
+
+    def __init__(self, linear: Array, smooth: Array, decay: Array, roughness: float) -> None:
+        self.linear, self._smooth, self._decay = linear, smooth, roughness * decay
+        self.rough = self._decay - self._decay * np.log(decay + 1e-300)
+        self.radial = smooth + self.rough
+        self.value = linear * self.radial
+
+    @property
+    def steepness(self) -> Array:
+        """-2 dk / d(r^2)."""
+        return self.linear * (self._smooth + 3 * self._decay)
+
+
+@cache
+def _unit_kernels(d: int) -> tuple[ExpSquaredKernel, ExpKernel]:
+    return ExpSquaredKernel(1.0, ndim=d), ExpKernel(1 / 3, ndim=d)  # george's metric is the squared length
 
 
 class Kernel:
@@ -41,9 +64,9 @@ class Kernel:
         self.gain, self.power = np.exp(theta[d : 2 * d]), theta[2 * d : 3 * d]
         self._rate, self._below = np.exp(theta[:d]), np.tri(d, k=-1, dtype=bool)
         shear = np.eye(d)
-        shear[self._below] = theta[3 * d :]
+        shear[self._below] = theta[3 * d : -1]
         self.metric = self._rate[:, None] * shear
-        self._unit = _UNIT_KERNELS.get(d) or _UNIT_KERNELS.setdefault(d, ExpSquaredKernel(1.0, ndim=d))
+        self.roughness = np.exp(theta[-1]) * (theta[-1] > -27)  # less would drown in the jitter
 
     def moved(self, frame: Frame) -> "Kernel":
         """Nearly the same function in another frame, as a warm start."""
@@ -59,32 +82,30 @@ class Kernel:
         """dz / dpoints."""
         return np.exp(self.power * (points - self.frame.centre)) / self.frame.scale
 
-    def factors(self, z: Array, other: Array | None = None) -> tuple[Array, Array]:
-        """The linear and the squared-exponential factor, each (n, m)."""
+    def factors(self, z: Array, other: Array | None = None) -> Factors:
+        """The parts of k between each z and each `other`."""
+        mapped = z @ self.metric, None if other is None else other @ self.metric
+        smooth, decay = _unit_kernels(z.shape[1])
+        decay = decay.get_value(*mapped) if self.roughness else 0.0
         linear = 1 + (z * self.gain) @ (z if other is None else other).T
-        return linear, self._unit.get_value(z @ self.metric, None if other is None else other @ self.metric)
+        return Factors(linear, smooth.get_value(*mapped), decay, self.roughness)
 
     def __call__(self, z: Array, other: Array | None = None) -> Array:
-        linear, smooth = self.factors(z, other)
-        smooth *= linear
-        return smooth
+        return self.factors(z, other).value
 
     def diagonal(self, z: Array) -> Array:
         """k(z, z), (n,)."""
-        return 1 + z**2 @ self.gain
+        return (1 + z**2 @ self.gain) * (1 + self.roughness)
 
     def slopes(self, z: Array, other: Array) -> Array:
         """dk / dz, (n, d, m)."""
-        linear, smooth = self.factors(z, other)
-        precision = self.metric @ self.metric.T
+        parts, precision = self.factors(z, other), self.metric @ self.metric.T
         towards = (other @ precision).T - (z @ precision)[:, :, None]
-        return (towards * linear[:, None] + (other * self.gain).T) * smooth[:, None]
+        return towards * parts.steepness[:, None] + (other * self.gain).T * parts.radial[:, None]
 
-    def gradient(self, points: Array, factors: tuple[Array, Array], by_matrix: Array, by_z: Array) -> Array:
+    def gradient(self, points: Array, parts: Factors, by_matrix: Array, by_z: Array) -> Array:
         """A loss's gradient in theta, from those in the kernel matrix (symmetric) and directly in z."""
-        z, (linear, smooth) = self.warp(points), factors
-        by_linear = by_matrix * smooth
-        pull = by_linear * linear
+        z, by_linear, pull = self.warp(points), by_matrix * parts.radial, by_matrix * parts.steepness
         by_mapped = 2 * (pull @ z - pull.sum(axis=1)[:, None] * z) @ self.metric
         by_metric, spread = z.T @ by_mapped, by_linear @ z
         by_z = by_z + by_mapped @ self.metric.T + 2 * spread * self.gain
@@ -96,8 +117,6 @@ class Kernel:
                 self.gain * (z * spread).sum(axis=0),
                 (by_z * by_power).sum(axis=0) / (2 * step * self.frame.scale),
                 (by_metric * self._rate[:, None])[self._below],
+                [(by_matrix * parts.linear * parts.rough).sum()],
             ]
         )
-
-
-_UNIT_KERNELS: dict[int, ExpSquaredKernel] = {}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.optimize import minimize
+from scipy.optimize import OptimizeResult, minimize
 
 from ..problem import Array
 from .kernel import Frame, Kernel
@@ -57,7 +57,7 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
         kernel = Kernel(frame, theta[:-1])
         z = kernel.warp(design.nodes)
         factors, discount = kernel.factors(z), np.exp(theta[-1]) * remote
-        systems = [Kriging(design, factors[0] * factors[1], z, nugget + discount) for nugget, _ in groups]
+        systems = [Kriging(design, factors.value, z, nugget + discount) for nugget, _ in groups]
         terms = [system.loss(components[:, c], weights[c]) for system, (_, c) in zip(systems, groups)]
         loss, by_matrix, by_basis = (np.sum(term, axis=0) for term in zip(*terms))
         by_nodes = design.spread(design.spread(by_matrix).T)
@@ -65,13 +65,20 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
         gradient = np.append(gradient, np.diag(by_matrix)[: design.values] @ discount) + (theta - mean) / sd**2
         return loss + (((theta - mean) / sd) ** 2).sum() / 2, gradient * unit * (1 - squashed**2)
 
-    # Without a warm start, length scales may be off by orders of magnitude, and the loss has plateaus.
-    shifts = [0.0] if start.fitted else [0.0, 1.2, 2.4, 3.6]
-    thetas = np.append(start.kernel.theta, start.discount) + np.outer(shifts, np.arange(len(mean)) < d)
-    firsts = np.arctanh(np.clip((thetas - mean) / reach, -0.9, 0.9)) * reach / unit
-    first = firsts[0] if start.fitted else min(firsts, key=lambda scaled: objective(scaled)[0])
-    options = {"maxfun": steps, "maxiter": steps, "maxls": 8, "gtol": 0.05, "ftol": 1e-7, "maxcor": 20}
-    theta = mean + reach * np.tanh(
-        minimize(objective, first, jac=True, method="L-BFGS-B", options=options).x * unit / reach
-    )
+    def squeezed(theta: Array) -> Array:
+        return np.arctanh(np.clip((theta - mean) / reach, -0.9, 0.9)) * reach / unit
+
+    def improved(theta: Array) -> OptimizeResult:
+        first = squeezed(theta)
+        if not start.fitted:  # the length scales may be off by orders of magnitude, and the loss has plateaus
+            ladder = [squeezed(theta + shift * (np.arange(len(mean)) < d)) for shift in (0, 1.2, 2.4, 3.6)]
+            first = min(ladder, key=lambda scaled: objective(scaled)[0])
+        options = {"maxfun": steps, "maxiter": steps, "maxls": 8, "gtol": 0.05, "ftol": 1e-7, "maxcor": 20}
+        return minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
+
+    starts = [np.append(start.kernel.theta, start.discount)]
+    if frame.wary and (not start.fitted or design.values % 3 == 0):  # rough and smooth are separate optima
+        starts.append(starts[0].copy())
+        starts[1][-2] = -20 if starts[0][-2] > -10 else -2
+    theta = mean + reach * np.tanh(min(map(improved, starts), key=lambda result: result.fun).x * unit / reach)
     return Tuning(Kernel(frame, theta[:-1]), float(theta[-1]), start.noise, fitted=True)
