@@ -1,0 +1,106 @@
+"""The Gaussian process against george's own, finite differences and refitting."""
+
+import george
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from recon_kit.surrogate import Frame, GaussianProcess, Tuning
+from recon_kit.surrogate.kernel import Kernel
+from recon_kit.surrogate.kriging import STEP, Design, Kriging
+
+FRAME = Frame(np.zeros(3), np.array([0.5, 0.4, 0.7]), np.ones(3), wary=True)
+CHANNELS = np.linspace(0, 2, 30)
+seeded = settings(derandomize=True, deadline=None, max_examples=10)
+
+
+def curves(x):
+    return np.exp(x[:, :1]) * np.exp(-np.exp(x[:, 1:2]) * CHANNELS) + np.sin(x[:, 2:]) * CHANNELS
+
+
+def predict(gp, points):
+    return gp.origin + gp.weights(points) @ gp.basis
+
+
+def differences(function, x, step=1e-6):
+    return np.array([(function(x + e) - function(x - e)) / (2 * step) for e in step * np.eye(x.shape[-1])])
+
+
+def random_kernel(rng):
+    return Kernel(FRAME, rng.normal(0, 0.3, len(FRAME.prior()[0])))
+
+
+def test_kernel_is_georges_with_a_matrix_metric():
+    rng = np.random.default_rng(0)
+    kernel, z = random_kernel(rng), rng.normal(size=(7, 3))
+    metric = np.linalg.inv(kernel.metric @ kernel.metric.T)
+    smooth, rough = (
+        k(metric, ndim=3).get_value(z) for k in (george.kernels.ExpSquaredKernel, george.kernels.Matern32Kernel)
+    )
+    expected = (1 + (z * kernel.gain) @ z.T) * (smooth + kernel.roughness * rough)
+    np.testing.assert_allclose(kernel(z), expected, rtol=1e-10)
+    np.testing.assert_allclose(kernel.diagonal(z), np.diag(expected))
+
+
+@seeded
+@given(st.integers(0, 1000))
+def test_gradient_of_the_restricted_likelihood(seed):
+    rng = np.random.default_rng(seed)
+    points, weights = rng.uniform(-1, 1, (12, 3)), np.array([1, 0.5, 0.2])
+    design, outputs = Design(points, 12, None), rng.normal(size=(12, 3))
+
+    def terms(theta):
+        kernel = Kernel(FRAME, theta)
+        z = kernel.warp(points)
+        return kernel, kernel.factors(z), Kriging(design, kernel(z), z, 1e-3).loss(outputs, weights)
+
+    kernel, factors, (_, by_matrix, by_basis) = terms(random_kernel(rng).theta)
+    expected = differences(lambda theta: terms(theta)[2][0], kernel.theta)
+    np.testing.assert_allclose(kernel.gradient(points, factors, by_matrix, by_basis[:, 1:]), expected, atol=1e-4)
+
+
+def test_derivative_blocks_match_differences_of_georges_gradient():
+    points, unit = np.random.default_rng(0).normal(size=(4, 3)), george.kernels.ExpSquaredKernel(1.0, ndim=3)
+    design = Design.of(points, np.arange(4), np.ones(4, dtype=int), np.full(3, STEP))
+    matrix = design.observe(design.observe(unit.get_value(design.nodes)).T)
+    mixed = differences(lambda other: unit.get_x1_gradient(points, other)[:, :, 1], points)[1]
+    np.testing.assert_allclose(matrix[4:, :4] / STEP, unit.get_x1_gradient(points, points)[:, :, 1], atol=1e-4)
+    np.testing.assert_allclose(matrix[4:, 4:] / STEP**2, mixed, atol=1e-4)
+
+
+def test_prediction_is_georges_with_a_vague_linear_trend():
+    rng = np.random.default_rng(1)
+    points, new, kernel = rng.uniform(-1, 1, (15, 3)), rng.uniform(-1, 1, (5, 3)), random_kernel(rng)
+    gp = GaussianProcess(FRAME, points, curves(points), warm=Tuning(kernel), steps=0)
+    z = kernel.warp(np.vstack([points, new]))
+    full = kernel(z) + 1e6 * (1 + george.kernels.DotProductKernel(ndim=3).get_value(z))
+    smoother = np.linalg.solve(full[:15, :15], full[:15, 15:]).T
+    np.testing.assert_allclose(predict(gp, new), smoother @ curves(points), atol=1e-4)
+    np.testing.assert_allclose(gp.covariance(new), full[15:, 15:] - smoother @ full[:15, 15:], atol=1e-3)
+    np.testing.assert_allclose(gp.variance(new), np.diag(gp.covariance(new)))
+    np.testing.assert_allclose(gp.slopes(new), differences(gp.weights, new).transpose(1, 0, 2), atol=1e-5)
+    without = GaussianProcess(FRAME, points[:-1], curves(points[:-1]), warm=Tuning(kernel), steps=0)
+    error = curves(points[-1:]) - predict(without, points[-1:])
+    np.testing.assert_allclose(gp.held_out()[0][-1:] @ gp.basis, error, atol=1e-7)
+
+
+@seeded
+@given(st.integers(0, 1000))
+def test_a_tuned_fit_is_accurate_and_knows_its_error(seed):
+    rng = np.random.default_rng(seed)
+    points, new = rng.uniform(-1, 1, (40, 3)), rng.uniform(-0.8, 0.8, (200, 3))
+    gp = GaussianProcess(FRAME, points, 100 * curves(points))
+    errors = np.linalg.norm(predict(gp, new) - 100 * curves(new), axis=1)
+    claimed = np.sqrt(gp.variance(new) * (gp.loadings**2).sum())
+    assert np.median(errors) < 0.02 * np.linalg.norm(100 * curves(new).std(axis=0))
+    assert 0.1 < np.median(errors / claimed) < 4
+
+
+@pytest.mark.parametrize("noise", [0.02, 0.3])
+def test_simulator_noise_is_found_without_repeats(noise):
+    rng = np.random.default_rng(0)
+    points = rng.uniform(-1, 1, (60, 3))
+    assert GaussianProcess(FRAME, points, rng.normal(100 * curves(points), noise)).noise == pytest.approx(
+        noise, rel=0.5
+    )
