@@ -12,6 +12,7 @@ from ..problem import Array, Problem
 from ..samplers.density import Density
 from ..samplers.descent import descend
 from ..samplers.misfit import Misfit
+from ..samplers.proposal import cost_range
 from .journal import Run
 
 BROKEN_AT_START, BROKEN_LATER = 3, 15  # failures in a row that blame the model itself, not the points
@@ -20,7 +21,8 @@ BROKEN_AT_START, BROKEN_LATER = 3, 15  # failures in a row that blame the model 
 def _telling_failures(finished: list[Run]) -> list[Run]:
     """The failures that say where the model fails: not those of a spell in which it was broken and then mended."""
     spells = [list(runs) for _, runs in groupby(finished, lambda run: run.status == "ok")]
-    broken = [len(runs) >= (BROKEN_LATER if i else BROKEN_AT_START) for i, runs in enumerate(spells[:-1])]
+    timed = [sum(run.duration is not None for run in runs) for runs in spells[:-1]]  # imports may come sorted
+    broken = [count >= (BROKEN_LATER if i else BROKEN_AT_START) for i, count in enumerate(timed)]
     return [run for runs, skip in zip(spells, [*broken, False]) for run in runs if run.status == "failed" and not skip]
 
 
@@ -35,7 +37,7 @@ class _Lookup:
         return self._outputs[self._tree.query(points)[1]]
 
     def weights(self, points: Array) -> Array:
-        return self.problem.likelihood.target - self.channels(points)
+        return self.problem.likelihood.misses(self.channels(points))
 
     def slopes(self, points: Array) -> Array:
         return np.zeros((*points.shape, 1))
@@ -137,6 +139,17 @@ class Archive:
         """Whether the runs determine a linear model, which is the least that a surrogate needs."""
         usable = np.isfinite(self.cost).any()
         return bool(usable and np.linalg.matrix_rank(self.directions(self.points[:0]), tol=1e-7) == self.d)
+
+    def witnesses(self) -> Array:
+        """Runs in the order in which they would show an edit of the model.
+
+        First come fair fits that differ from the best in every parameter, since a term may vanish at the best.
+        """
+        if not len(self):
+            return np.arange(0)
+        fair = self.cost <= max(self.cost.min() + 3 * cost_range(self.d), np.sort(self.cost)[: 2 * self.d + 2][-1])
+        offsets = np.abs(self.points - self.points[self.best]) * (np.abs(self.points - 0.5) < 0.5)
+        return np.lexsort([-np.log(offsets + 1e-12).sum(axis=1), ~fair])
 
     def with_levels(self, points: Array) -> Array:
         """Points with the best run's error parameters appended."""

@@ -34,7 +34,9 @@ def effort(archive: Archive) -> float:
     points = np.vstack([archive.points[real], archive.failures])[:1500] / archive.problem.prior.extent
     distance = np.where(np.tri(len(points), k=-1, dtype=bool), cdist(points, points, "chebyshev"), np.inf)
     worth = 1 + 2.5 * archive.sloped[real].mean()  # derivatives tell of a run's surroundings too
-    return float(worth * np.clip(distance.min(axis=1)[1:] / 0.3, 0.1, 1).sum())
+    # A run counts a little however crowded its place is, but a crowd around the best fit has seen nothing.
+    away = np.abs(points - archive.points[archive.best] / archive.problem.prior.extent).max(axis=1) > 0.15
+    return float(worth * np.clip(distance.min(axis=1) / 0.3, 0.1 * away, 1)[1:].sum())
 
 
 def mirror_images(archive: Archive, points: Array) -> Array:
@@ -75,38 +77,40 @@ class Survey:
     """What a surrogate of the whole box expects elsewhere. `point` is the place to try, if any is left."""
 
     def __init__(self, archive: Archive, pending: Array, rng: np.random.Generator, warm: Tuning | None = None) -> None:
-        self.archive, self._rng, self.tuning = archive, rng, warm
+        self.archive, self._rng = archive, rng
         # Around a false minimum there is no posterior to complete: only a much better fit counts.
         self._margin = -0.05 * archive.misfit.squares if archive.misfit.suspect else cost_range(archive.d)
         self._good = archive.cost <= archive.cost.min() + max(self._margin, 0)
         self.effort, self.quota = effort(archive) + len(pending), quota(archive)
         self._taken = np.vstack([archive.points, archive.failures, pending])
-        self.point: Array | None = None
-        if self.effort < 2 * self.quota + 4 * archive.d + 10:  # even promises must end
-            self._emulator = self._emulate()
-            self._density, self.tuning = Density(self._emulator, physical=True), self._emulator.gp.tuning
-            with np.errstate(all="ignore"):
-                self.point = self._choose()
+        self._emulator = self._emulate(warm)
+        self._density, self.tuning = Density(self._emulator, physical=True), self._emulator.gp.tuning
+        self.point = self._choose()
 
-    def _emulate(self) -> Emulator:
+    def _emulate(self, warm: Tuning | None) -> Emulator:
         archive, apart = self.archive, output_distance(self.archive, self.archive.best)
         order = np.argsort(archive.cost, kind="stable")
         order = order[apart[order] <= 30 * np.quantile(apart[~self._good], 0.7)] if not self._good.all() else order
         rows = order[spread_out(archive.points[order], 120, 0.03, archive.d + 4)]
-        steps = 12 * (self.tuning is None or len(rows) < 30 or len(archive) % 4 == 0)
-        return Emulator(archive, rows, apart[rows] / (apart[rows].mean() + 1e-300), self.tuning, steps)
+        steps = 12 * (warm is None or len(rows) < 30 or len(archive) % 4 == 0)
+        return Emulator(archive, rows, apart[rows] / (apart[rows].mean() + 1e-300), warm, steps)
 
     def _cost(self, points: Array) -> Array:
         """Above the best run's, at its error parameters."""
         return -self._density(self.archive.with_levels(points)) - self.archive.cost.min()
+
+    def _error(self, points: Array) -> Array:
+        """The surrogate's, over all channels, in error levels."""
+        return np.sqrt(self._emulator.variance(points) * (self._emulator.gp.loadings**2).sum())
 
     def _doubt(self, points: Array) -> Array:
         """By how many of its standard errors the surrogate would have to be wrong for a point to matter."""
         full, terms = self.archive.with_levels(points), self._density.terms
         squares = in_blocks(lambda rows: (terms(rows)[0] ** 2).sum(axis=1), self._emulator.width, full)
         allowed = np.sqrt(np.maximum(squares - 2 * (self._cost(points) - self._margin), 0))
-        error = np.sqrt(self._emulator.variance(points) * (self._emulator.gp.loadings**2).sum())
-        return np.nan_to_num((np.sqrt(squares) - allowed / (1 + self.archive.misfit.suspect)) / error, nan=np.inf)
+        return np.nan_to_num(
+            (np.sqrt(squares) - allowed / (1 + self.archive.misfit.suspect)) / self._error(points), nan=np.inf
+        )
 
     def _novelty(self, points: Array) -> Array:
         extent = self.archive.problem.prior.extent
@@ -134,6 +138,8 @@ class Survey:
         starts = np.vstack([archive.points[rows[:8]], draws[np.argsort(self._cost(draws))[:8]], draws[:12]])
         optima = self._optima(self._density, starts)
         optima = optima[(self._novelty(optima) > 0.01) & self._apart(optima)]
+        if self.effort > 2 * self.quota + 4 * archive.d + 10:  # vague promises must end some time
+            optima = optima[self._error(optima) < 1]
         # On a rugged landscape most promises are empty, so they must not crowd out the probes.
         heed = spent or not archive.misfit.suspect or self._rng.random() < 0.3
         if heed and len(optima) and self._cost(optima[:1])[0] < self._margin:

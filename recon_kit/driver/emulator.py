@@ -48,8 +48,7 @@ def noise_scale(archive: Archive) -> Array:
     with np.errstate(all="ignore"):
         sigma = np.broadcast_to(likelihood.sigma(channels[None], archive.levels[[archive.best]])[0], channels.shape)
     valid = likelihood.observed & (sigma > 0) & np.isfinite(sigma)
-    # Channels without data are predicted too, but are given no say in the fit.
-    return np.where(valid, sigma, 1e3 * sigma[valid].max() if valid.any() else 1.0)
+    return np.where(valid, sigma, sigma[valid].max() if valid.any() else 1.0)
 
 
 def output_distance(archive: Archive, centre: int) -> Array:
@@ -91,6 +90,10 @@ class Emulator:
             for i, j, slope in self._derivatives(archive)
         ]
         changes = np.log(outputs / self._centre) * self._centre if self.logs else outputs - self._centre
+        # Channels without data are predicted too, but are scaled so small that they have no say in the fit.
+        sizes = np.abs([*changes, *(slope * scale for _, _, slope in derivatives)]).max(axis=0)
+        quiet = np.where(self.problem.likelihood.observed, 1, 1 + 1e4 * sizes / scale)
+        scale, derivatives = scale * quiet, [(i, j, slope / quiet) for i, j, slope in derivatives]
         inputs, frame = self._magnitudes.frame(archive.points[self.rows])
         discount = None if remote is None else remote[valid] ** 4  # an error that grows with distance squared
         self.gp = GaussianProcess(

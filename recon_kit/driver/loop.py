@@ -31,9 +31,9 @@ class Loop:
         self._untold: list[Outcome] = []
         self._failures: list[Outcome] = []  # since the last success
 
-    def run(self, budget: int) -> None:
-        """Resume the pending runs, then ask for new ones."""
-        study, pool, waiting = self.study, self.pool, self.study.pending
+    def run(self, waiting: list[Run], budget: int) -> None:
+        """Resume the `waiting` runs, then ask for new ones."""
+        study, pool = self.study, self.pool
         try:
             while True:
                 self._tell(pool.collect(0) if pool.capacity > 1 else [])
@@ -89,15 +89,19 @@ class Loop:
             _raise(self._failures[-1], f"The model failed {len(self._failures)} times in a row")
 
     def _give_up_if_errorless(self) -> None:
-        """No run can fit if sigma vanishes in all of them, as at an output that is always 0."""
+        """No run can fit if sigma vanishes in all of them, or if LogNormal meets a zero in each."""
         likelihood = self.study.problem.likelihood
         results = [run.values for run in self.study.journal.finished if run.values is not None]
-        if len(results) >= PATIENCE and all(likelihood.errorless(values).any() for values in results):
-            channel = likelihood.name(int(likelihood.errorless(results[-1]).argmax()))
-            raise ValueError(
-                f"sigma is 0 for the output of every run, such as at {channel}: "
-                "relative noise needs a floor where the signal is 0. The journal keeps every finished run."
-            )
+        for find, cause in (
+            (likelihood.undefined, "LogNormal needs positive outputs, but every run has another, such as at {}"),
+            (
+                likelihood.errorless,
+                "sigma is 0 for the output of every run, such as at {}: relative noise needs a floor",
+            ),
+        ):
+            if len(results) >= PATIENCE and all(find(values).any() for values in results):
+                channel = likelihood.name(int(find(results[-1]).argmax()))
+                raise ValueError(f"{cause.format(channel)}. The journal keeps every finished run.")
 
     def verify(self, runs: list[Run], scale: Array, noise: Callable[[], float | None]) -> None:
         """Repeat a stored run, and refuse a model that no longer gives its output.
@@ -118,8 +122,9 @@ class Loop:
             scatter = outputs.mismatch(problem, fresh, self._repeat([run] * 3)[1], scale)
             if change <= (1.5 + 30 / problem.likelihood.observed.sum()) * scatter:
                 return
+        size = f"{change:.3g} sigma" if change < 1e50 else "its sign"
         raise ValueError(
-            f"The model has changed: run {run.id} now differs from its stored output by {change:.3g} sigma. "
+            f"The model has changed: run {run.id} now differs from its stored output by {size}. "
             "Start a new Study with a new journal for this model, or restore the model that wrote this one."
         )
 

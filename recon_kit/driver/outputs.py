@@ -40,4 +40,4 @@ def mismatch(problem: Problem, one: Array, other: Array, scale: Array) -> float:
     """The root-mean-square difference of two outputs, in units of each channel's `scale`."""
     likelihood = problem.likelihood
     difference = np.subtract(*likelihood.channels(np.array([one, other]))) / scale
-    return float(np.sqrt(np.mean(np.nan_to_num(difference[likelihood.observed]) ** 2)))
+    return float(np.sqrt(np.mean(np.nan_to_num(difference[likelihood.observed], nan=1e100) ** 2)))

@@ -16,6 +16,7 @@ from .refine import SHARE_LIMIT, Refinement, posterior_emulator
 from .search import Descent, opening
 
 GOALS = ("posterior", "map", "explore")
+STUCK = "NOT CONVERGED: the model fails inside the posterior"
 MAP_TOLERANCE = 1e-3  # in -log posterior
 
 
@@ -64,7 +65,8 @@ class Planner:
 
     def __init__(self, archive: Archive, goal: str, seed: int) -> None:
         self.archive, self.goal, self._seed = archive, goal, seed
-        self.stage, self.error, self.limit, self.stuck = "start", np.inf, SHARE_LIMIT, False
+        self.stage, self.error, self.limit = "start", np.inf, SHARE_LIMIT
+        self._retried_at = 0
         self.estimates: dict[str, tuple[float, float, float]] = {}
         self._descent: Descent | None = None
         self._rival: Rival | None = None
@@ -81,9 +83,12 @@ class Planner:
             self.goal, self._resumed, self._tuned_at, self.error = goal, True, 0, np.inf
             self.limit = ERROR_LIMIT if goal == "explore" else SHARE_LIMIT
 
+    def retry(self) -> None:
+        """Give up on a failing region only after a new failure, as the model may have been mended."""
+        self._retried_at = self.archive.state
+
     def _show(self, refinement: Refinement) -> None:
         self.stage, self.error, self.estimates = "refinement", refinement.share, refinement.estimates()
-        self.stuck = refinement.hopeless
 
     @property
     def review(self) -> Review:
@@ -102,7 +107,7 @@ class Planner:
             return opening(archive, pending, self._rng), False
         stages = {"posterior": self._posterior, "map": self._map, "explore": self._explore}
         point, done = stages[self.goal](pending)
-        self._resumed, self.stage = False, "done" if done else self.stage
+        self._resumed, self.stage = False, "done" if done and self.stage != STUCK else self.stage
         if near(np.vstack([archive.points, archive.failures, pending]), point, 1e-12):  # never pay twice
             draw = archive.problem.prior.draw(1, self._rng)[:, : archive.d]
             nudged = point + 1e-4 * (draw - point)
@@ -138,8 +143,7 @@ class Planner:
 
     def _survey(self, pending: Array) -> Array | None:
         survey = Survey(self.archive, pending, self._rng, self._warm.get("survey"))
-        if survey.tuning is not None:
-            self._warm["survey"] = survey.tuning
+        self._warm["survey"] = survey.tuning
         return survey.point
 
     def _search(self, pending: Array) -> Array | None:
@@ -199,7 +203,8 @@ class Planner:
                 return point, False
             self._show(refinement := self._refine())
             self._calm_since = min(self._calm_since, archive.state) if refinement.settled else np.inf
-            if self.stuck:
+            if refinement.hopeless and archive.state > self._retried_at and archive.finished[-1].status == "failed":
+                self.stage = STUCK
                 return refinement.propose(pending), True
             # One more run puts a first good verdict to the test, unless derivatives or a batch already have.
             if self._calm_since + (not archive.sloped.all() and not self._batch) > archive.state:

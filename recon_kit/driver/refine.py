@@ -220,6 +220,6 @@ class Refinement:
         if reached.any():
             gains = gains * (1 + reached) if self.share > SHARE_LIMIT else (gains + 0.1) * reached**2
         odds = self.archive.failure_odds(points)
-        if self.accurate and not self.settled:  # only runs in that region can tell it from bad luck
+        if (self.accurate and not self.settled) or self.hopeless:  # only runs in that region can tell it from bad luck
             return points[np.argmax((odds == 1) * self.weights * apart.min(axis=1))]
         return points[np.argmax(gains * (1.001 - odds))]

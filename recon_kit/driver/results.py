@@ -29,7 +29,8 @@ class Surrogate:
         if not archive.ready:
             raise RuntimeError(
                 f"a surrogate needs at least {archive.d + 1} successful runs that vary every parameter within "
-                f"the bounds, and there are {len(archive)}: call study.run(model, budget) with a larger budget"
+                f"the bounds, at the fixed values; {len(archive)} of {archive.calls} are usable: "
+                "call study.run(model, budget) with a larger budget"
             )
         self.review, self.problem = review, archive.problem
 
@@ -40,6 +41,10 @@ class Surrogate:
         Returns an array shaped like the data, or (n, *data.shape); with `return_std`, also its uncertainty.
         """
         problem, likelihood = self.problem, self.problem.likelihood
+        if changed := [k for k, value in problem.fixed.items() if k in params and np.any(params[k] != value)]:
+            raise ValueError(
+                f"{changed[0]} is fixed at {problem.fixed[changed[0]]}, so the surrogate knows no other value"
+            )
         points = problem.to_unit(params)
         if not (inside := (np.abs(points - 0.5) < 0.5 + 1e-9).all(axis=0)).all():
             raise ValueError(f"{problem.names[inside.argmin()]} is outside its bounds, where the surrogate ends")

@@ -7,7 +7,7 @@ from scipy.spatial.distance import cdist
 
 from ..problem import Array
 from ..samplers.density import Density
-from ..samplers.descent import descend
+from ..samplers.descent import descend, slide
 from ..surrogate import Tuning
 from .archive import Archive, near
 from .emulator import WILD, Emulator, noise_scale, output_distance
@@ -39,8 +39,15 @@ def local_emulator(archive: Archive, centre: int, warm: Tuning | None, steps: in
     """A surrogate of the runs that are near one of them, both in parameters and in output."""
     d, apart = archive.d, output_distance(archive, centre)
     distance = np.sqrt(apart * np.linalg.norm(archive.points - archive.points[centre], axis=1))
-    order = np.lexsort([np.arange(len(archive)) != centre, distance])[: 6 * d + 4]
-    order = order[apart[order] <= WILD * apart[order[: d + 2]].max()]
+    ranking = np.lexsort([np.arange(len(archive)) != centre, distance])
+    order = ranking[: 6 * d + 4]
+    order = order[apart[order] <= WILD * max(apart[order[: d + 2]].max(), 1)]
+    offsets = (archive.points - archive.points[centre]) * ~archive.sloped[order].any(axis=0)
+    for _ in range(d):  # the nearest runs may all share a value, as on a grid
+        novel = np.abs(offsets - offsets @ np.linalg.pinv(offsets[order], 1e-9) @ offsets[order]).max(axis=1) > 1e-6
+        if not novel.any():
+            break
+        order = np.append(order, ranking[novel[ranking]][0])
     remote = distance[order] / (np.sqrt(np.mean(distance[order] ** 2)) + 1e-300)
     return Emulator(archive, order, remote, warm, steps, logs)
 
@@ -90,7 +97,7 @@ class Descent:
         lengths = np.abs(archive.points - here).max(axis=1)
         seen = output_distance(archive, self.centre)[lengths <= 1.5 * lengths[row]].max()
         expected = 0.5 * np.linalg.norm(emulator.slopes(here)) * lengths[row]
-        return float(np.linalg.norm(np.nan_to_num(error)) / max(seen, expected, 1e-300))
+        return float(np.linalg.norm(error[archive.problem.likelihood.observed]) / max(seen, expected, 1e-300))
 
     def _fit(self, archive: Archive) -> Emulator:
         """Of the outputs and their logarithms, emulate the one that predicts the nearest runs better."""
@@ -132,6 +139,8 @@ class Descent:
         starts[1:, :d] = rng.uniform(low, high, (len(starts) - 1, len(here)))[:, :d]
         starts = starts[archive.problem.prior.allows(starts)]
         points, costs = descend(self.density, starts, low, high, steps=50, tolerance=tolerance / 30)
+        if archive.problem.prior.constraints:
+            points, costs = slide(self.density, points[costs.argmin()], low, high, rng)
         base = -self.density(here[None])[0]
         gains = base - costs if np.isfinite(base) else np.zeros(len(costs))
         lengths = np.abs(points - here)[:, :d].max(axis=1)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
+from itertools import compress
 from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -20,7 +21,7 @@ from .archive import Archive
 from .emulator import noise_scale
 from .journal import Journal, Run
 from .loop import Loop
-from .planner import GOALS, Planner
+from .planner import GOALS, STUCK, Planner
 from .results import Surrogate
 from .threads import single_threaded
 from .workers import open_pool
@@ -109,6 +110,11 @@ class Study:
         self.journal.refresh()
         return [replace(run, params=self.arguments(run)) for run in self.journal.pending]
 
+    def _resumable(self) -> list[Run]:
+        """The pending runs that this problem allows, which those of an earlier one may not be."""
+        runs, points = self._archive.locate(self.pending)
+        return list(compress(runs, self.problem.prior.allows(points)))
+
     def arguments(self, run: Run) -> dict[str, float]:
         """What the model is called with for `run`. A fixed whole number stays an int."""
         return run.params | {name: value for name, value in self.problem.fixed.items() if value == run.params[name]}
@@ -172,11 +178,14 @@ class Study:
         try:
             self._stop.clear()
             self._aim(goal)
+            with self._current():
+                self._planner.retry()
+                self._plan = None if self._planner.stage == STUCK else self._plan
             with open_pool(model, workers, executor, timeout) as pool, self._reporter(progress, budget) as report:
                 loop = Loop(self, pool, self._stop, report)
                 if verify:
                     self._verify(loop)
-                loop.run(budget)
+                loop.run(self._resumable(), budget)
         finally:
             self._running.release()
         return self
@@ -187,7 +196,7 @@ class Study:
 
     def _verify(self, loop: Loop) -> None:
         with self._current() as archive:
-            stored = [archive.runs[i] for i in np.argsort(archive.cost)[:4]]
+            stored = [archive.runs[i] for i in archive.witnesses()[:4]]
             stored = stored or [run for run in self.journal.finished if run.status == "ok"][-4:]
             scale = noise_scale(archive) if len(archive) else np.ones(1)
             review = self._planner.review
@@ -214,8 +223,7 @@ class Study:
                 bar.update(status.calls - bar.n)
 
             yield report
-            ending = "done" if self.done else "NOT CONVERGED: run again with a larger budget"
-            bar.set_description_str("stopped: the model fails inside the posterior" if self._planner.stuck else ending)
+            bar.set_description_str(self.status.stage if self.done else "NOT CONVERGED: run again with a larger budget")
 
     @property
     def status(self) -> Status:

@@ -39,13 +39,15 @@ def _not_a_number(what: str, item: object) -> str:
     return f"{what} must be numbers, but holds {found}{hint * isinstance(item, str)}"
 
 
-def aligned(value: Any, data: Any, along: tuple[int, int] = (0, 1)) -> Any:
+def aligned(value: Any, data: Any, along: tuple[int, int] | None = (0, 1)) -> Any:
     """Reorder a pandas object that has the data's labels in another order, as pandas would.
 
-    `along` names the data's axis that each of the value's axes runs along.
+    `along` names the data's axis that each of the value's axes runs along; None means the last ones, as
+    in broadcasting.
     """
     if hasattr(value, "axes") and hasattr(data, "axes"):
-        for axis, (own, wanted) in enumerate(zip(value.axes, [data.axes[i] for i in along if i < data.ndim])):
+        axes = data.axes[-value.ndim :] if along is None else [data.axes[i] for i in along if i < data.ndim]
+        for axis, (own, wanted) in enumerate(zip(value.axes, axes)):
             if own.is_unique and len(own) == len(wanted) and own.isin(wanted).all():
                 value = value.reindex(wanted, axis=axis)
     return value

@@ -25,8 +25,8 @@ class Likelihood:
         self.observed = self._spread(~np.isnan(data)[None])[0]
         self._keep = slice(None) if self.observed.all() else self.observed
         self.target = np.where(self.observed, self.channels(data[None])[0], 0)
-        sigma = Groups(aligned(noise.sigma.labels, source)) if isinstance(noise.sigma, Groups) else noise.sigma
-        self._sigma = sigma if callable(sigma) else self._known_sigma(aligned(sigma, source))
+        sigma = Groups(aligned(noise.sigma.labels, source, None)) if isinstance(noise.sigma, Groups) else noise.sigma
+        self._sigma = sigma if callable(sigma) else self._known_sigma(aligned(sigma, source, None))
         self._sd: Any = None
         self._whiten: correlation.Whitener | None = None
         if noise.cov is not None:
@@ -70,6 +70,14 @@ class Likelihood:
             value = np.broadcast_to(sigma[0], self.observed.shape)[bad[0]]
             cure = "; relative noise needs a floor where the signal is 0" * callable(self.noise.sigma)
             raise ValueError(f"sigma must be positive, but is {value:g} at channel {self.name(bad[0])}{cure}")
+
+    def undefined(self, output: Array) -> Array:
+        """The observed channels (C,) in which an output has no logarithm, if one is needed."""
+        return self.observed & (self.flatten(output[None])[0] <= 0) & self.noise.log
+
+    def misses(self, channels: Array) -> Array:
+        """`target - channels`, and 0 in the gaps, whatever the model gives there."""
+        return np.where(self.observed, self.target - channels, 0)
 
     def errorless(self, output: Array) -> Array:
         """Which channels (C,) have a sigma of 0 at `output`, as relative noise has where the signal is 0."""

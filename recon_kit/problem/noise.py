@@ -112,6 +112,8 @@ class Gaussian(ErrorModel):
     ) -> None:
         if sigma is None and cov is None:
             raise TypeError(f"{type(self).__name__} needs sigma or cov")
+        if type(self).log_density is not ErrorModel.log_density:
+            raise TypeError(f"{type(self).__name__} has a log_density of its own, so it must subclass ErrorModel")
         if cov is not None and correlation is not None:
             raise ValueError("give either cov or correlation, not both")
         super().__init__(1.0 if sigma is None else sigma, parameters, groups=groups)

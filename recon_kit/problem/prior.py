@@ -133,6 +133,16 @@ class Prior:
         return np.resize(points, (n, len(self.names)))
 
     @cached_property
+    def coupling(self) -> Array:
+        """The mixed second derivatives of -log density that normal joint priors bring, without which descent crawls."""
+        matrix = np.zeros((len(self.names),) * 2)
+        for columns, prior in self.joint:
+            span, log = self._scales[2:, columns]
+            if isinstance(getattr(prior, "cov", None), np.ndarray) and not log.any():
+                matrix[np.ix_(columns, columns)] = np.linalg.pinv(prior.cov / np.outer(span, span))
+        return matrix - np.diag(np.diag(matrix))
+
+    @cached_property
     def spread(self) -> Array:
         """Each parameter's standard deviation."""
         return self.draw(4000, np.random.default_rng(0)).std(axis=0) + 1e-12

@@ -56,7 +56,7 @@ class Problem:
                 "parameters": {name: (free | fixed)[name] for name in parameters},
                 "data": data.copy() if hasattr(data, "axes") else self.data,
                 "noise": noise,
-                "x": self.x,
+                "x": aligned(x, data).copy() if hasattr(x, "axes") else self.x,
                 "joint_priors": dict(joint_priors or {}),
                 "constraints": constraints,
                 "x_label": self.x_label,

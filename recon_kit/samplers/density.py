@@ -43,6 +43,7 @@ class ExactModel:
             outputs = np.asarray(self.model(params))
             if outputs.shape != shape and (outputs.size != np.prod(shape) or problem.data.size > 1):
                 raise ValueError(f"a vectorized model must return the shape {shape}, not {outputs.shape}")
+            problem.read_output(outputs.reshape(shape)[0])
         else:
             rows = problem.prior.physical(points).tolist()
             results = (self.model(dict(zip(problem.names, row), **problem.fixed)) for row in rows)
@@ -50,7 +51,7 @@ class ExactModel:
         return problem.likelihood.channels(outputs.reshape(shape))
 
     def weights(self, points: Array) -> Array:
-        return self.problem.likelihood.target - self.channels(points)
+        return self.problem.likelihood.misses(self.channels(points))
 
     def slopes(self, points: Array) -> Array:
         n, d = points.shape
@@ -111,7 +112,7 @@ class Density:
         hessian[:, d:, :d], hessian[:, :d, d:] = 0, 0
         hessian[:, d:, d:] *= 2
         slope, curvature = self.prior_derivatives(points)
-        hessian += curvature[:, :, None] * np.eye(size)
+        hessian += curvature[:, :, None] * np.eye(size) + self.prior.coupling
         slope += (rest[:, 1:] - rest[:, :1]) / steps + np.einsum("nik,nk->ni", jacobian, at)
         return jacobian, np.where(np.isfinite(slope), slope, 0), np.where(np.isfinite(hessian), hessian, 0)
 

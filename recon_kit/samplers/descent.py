@@ -92,3 +92,14 @@ def _descend(
         damping[rows] *= np.where(gain > 0, 0.2, 8)
         rows = rows[~settled & (damping[rows] < 1e12)]
     return points, cost
+
+
+def slide(density: Density, point: Array, low: Array, high: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    """Go on from where `descend` met a constraint, which has no gradient to follow, by a random search."""
+    values, vectors = np.linalg.eigh(density.curvature(point[None])[1][0] + 10 * np.eye(len(point)))
+    for _ in range(30):
+        steps = rng.standard_normal((200, len(point))) * np.geomspace(1e-3, 10, 200)[:, None] / np.sqrt(np.abs(values))
+        trials = np.vstack([point, np.clip(point + steps @ vectors.T, low, high)])
+        costs = -density(trials)
+        point = trials[costs.argmin()]
+    return point[None], costs.min(keepdims=True)

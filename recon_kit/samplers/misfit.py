@@ -24,7 +24,7 @@ class Misfit:
     def of(cls, problem: Problem, channels: Array, levels: Array) -> "Misfit":
         """For an output (C,) and error parameters in unit coordinates."""
         likelihood = problem.likelihood
-        miss, seen = np.nan_to_num(likelihood.target - channels), likelihood.observed
+        miss, seen = likelihood.misses(channels), likelihood.observed
         z = likelihood.residuals(miss[None], levels[None])[0][0]
         dof, linked = max(len(z) - len(problem.names), 1), np.isfinite(likelihood.gap)
         weight = np.broadcast_to(likelihood.sigma(channels[None], levels[None])[0], seen.shape)[seen] ** -2.0

@@ -46,6 +46,8 @@ class GaussianProcess:
         self._components, self.basis, self._curved = self._decompose(observed, start.kernel)
         self._share = min(1.0, len(observed) / outputs.shape[1])
         self.tuning = self._tune(start, warm, steps if warm.fitted else 3 * steps) if steps else warm
+        if self.tuning.noise:  # a component that is given up as noise must be linear in the tuned inputs
+            self._components, self.basis, self._curved = self._decompose(observed, self.tuning.kernel)
         self._solve()
 
     def _decompose(self, observed: Array, kernel: Kernel) -> tuple[Array, Array, int]:

@@ -39,7 +39,7 @@ class Frame:
 class Factors:
     """k = linear * radial, each (n, m). `decay` is exp(-sqrt(3) r), from which Matern 3/2 and its slope follow."""
 
-    def __init__(self, linear: Array, smooth: Array, decay: Array, roughness: float) -> None:
+    def __init__(self, linear: Array, smooth: Array, decay: Array | float, roughness: float) -> None:
         self.linear, self._smooth, self._decay = linear, smooth, roughness * decay
         self.rough = self._decay - self._decay * np.log(decay + 1e-300)
         self.radial = smooth + self.rough
