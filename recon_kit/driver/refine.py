@@ -48,7 +48,7 @@ def calibration(emulator: Emulator, archive: Archive) -> float:
     near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
     near[: archive.d + 2] = True
     # A kernel tuned to the same runs flatters them; the errors that come from noise are known better.
-    return float(max(ratios[near].mean(), 1) * (1 if emulator.gp.noise > 0.025 else 2))
+    return float(max(ratios[near].mean(), 1) * (1.25 if emulator.gp.noise > 0.025 else 2))
 
 
 class Widened(Density):

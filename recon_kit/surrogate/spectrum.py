@@ -45,7 +45,9 @@ class Spectrum:
     def nuggets(self, noise: float, share: float) -> Array:
         """Each component's nugget, on a ladder so coarse that a few factorisations serve them all.
 
-        Components that stand out of the noise hold only `share` of the variance that the others show.
+        Of the nuggets that fit about equally, take the smallest: signal just under the noise still adds up over
+        a posterior. Components that stand out of the noise hold only `share` of the variance that others show.
         """
-        best = LADDER[self._losses(np.array([noise]))[0].argmin(axis=0)]
-        return np.where(best >= 1, 1e3, 30.0 ** np.round(np.log(best * share) / np.log(30)).clip(max=-1))
+        losses = self._losses(np.array([noise]))[0]
+        least = LADDER[(losses < losses.min(axis=0) + 0.5).argmax(axis=0)]
+        return 30.0 ** np.round(np.log(np.where(losses[-1] < losses.min(axis=0) + 2, 1, share) * least) / np.log(30))
