@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import linalg
 
 from recon_kit.surrogate import Frame, GaussianProcess, Tuning
 from recon_kit.surrogate.kernel import Kernel
@@ -103,4 +104,17 @@ def test_simulator_noise_is_found_without_repeats(noise):
     points = rng.uniform(-1, 1, (60, 3))
     assert GaussianProcess(FRAME, points, rng.normal(100 * curves(points), noise)).noise == pytest.approx(
         noise, rel=0.5
+    )
+
+
+def test_a_fit_survives_when_the_fast_svd_does_not_converge(monkeypatch):
+    def fragile(matrix, lapack_driver="gesdd", **options):
+        if lapack_driver == "gesdd":
+            raise linalg.LinAlgError("SVD did not converge")
+        return linalg.svd(matrix, lapack_driver=lapack_driver, **options)
+
+    monkeypatch.setattr("recon_kit.problem.arrays.svd", fragile)
+    points = np.random.default_rng(0).uniform(-1, 1, (20, 3))
+    np.testing.assert_allclose(
+        predict(GaussianProcess(FRAME, points, curves(points)), points), curves(points), atol=1e-3
     )

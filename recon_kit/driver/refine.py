@@ -5,7 +5,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from ..problem import Array
-from ..problem.arrays import in_blocks
+from ..problem.arrays import in_blocks, thin_svd
 from ..samplers.density import Density
 from ..samplers.descent import descend
 from ..samplers.mixture import effective_size
@@ -60,7 +60,7 @@ class Widened(Density):
         steps = 1e-3 / (np.linalg.norm(loadings, axis=1, keepdims=True) + 1e-100)
         weights = emulator.weights(mode[None, : self.d]) + np.vstack([0 * loadings[:1], steps * loadings])
         z = emulator.residuals(weights, np.tile(mode[self.d :], (len(weights), 1)))[0]
-        _, sizes, directions = np.linalg.svd(np.nan_to_num((z[1:] - z[0]) / steps), full_matrices=False)
+        _, sizes, directions = thin_svd(np.nan_to_num((z[1:] - z[0]) / steps))
         count = min(48, max(1, (sizes > 0.003 * sizes[0]).sum()))
         self.directions, self.powers = directions[:count], inflation * sizes[:count] ** 2
 

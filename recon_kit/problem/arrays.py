@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.linalg import LinAlgError, svd
 
 Array = NDArray[Any]
 
@@ -60,3 +61,11 @@ def in_blocks(function: Callable[..., Any], width: int, *arrays: Array) -> Any:
         return function(*arrays)
     parts = [function(*(array[i : i + step] for array in arrays)) for i in range(0, len(arrays[0]), step)]
     return tuple(map(np.concatenate, zip(*parts))) if isinstance(parts[0], tuple) else np.concatenate(parts)
+
+
+def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
+    """LAPACK's fast SVD now and then fails to converge on nearly equal rows, where its slow one does."""
+    try:
+        return svd(matrix, full_matrices=False, check_finite=False)
+    except LinAlgError:
+        return svd(matrix, full_matrices=False, lapack_driver="gesvd")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import svd
 
 from ..problem import Array
+from ..problem.arrays import thin_svd
 from .kernel import Frame, Kernel
 from .kriging import STEP, Design, Kriging, trend
 from .spectrum import Spectrum
@@ -52,12 +52,12 @@ class GaussianProcess:
 
     def _decompose(self, observed: Array, kernel: Kernel) -> tuple[Array, Array, int]:
         """Components (observations, r) and basis (r, C); what a linear trend leaves comes first, largest first."""
-        left, sizes, basis = (part.T for part in svd(observed.T, full_matrices=False, check_finite=False)[::-1])
+        left, sizes, basis = (part.T for part in thin_svd(observed.T)[::-1])
         rank = max(1, int((sizes > 1e-14 * sizes[0]).sum()))
         components, basis = left[:, :rank] * sizes[:rank], basis[:rank]
         linear = self.design.observe(trend(kernel.warp(self.design.nodes)))
         curved = components - linear @ np.linalg.lstsq(linear, components)[0]
-        _, bends, rotation = svd(curved, full_matrices=False, check_finite=False)
+        _, bends, rotation = thin_svd(curved)
         return (
             components @ rotation.T,
             rotation @ basis,
