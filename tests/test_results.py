@@ -242,7 +242,7 @@ def test_a_reopened_journal_gives_the_same_verdict(tutorial):
 
 
 def test_import_loads_no_plotting_or_widget_library():
-    script = "import sys, recon_kit; print(*sys.modules)"
+    script = "import sys, recon_kit; recon_kit.Study; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout.split()
     assert "recon_kit" in loaded
     assert not {"matplotlib", "corner", "ipywidgets", "IPython", "distributed", "arviz"} & set(loaded)

@@ -12,6 +12,8 @@ from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import numpy as np
+
 import recon_kit as rk
 
 from .harness import make_parser, print_table, run_all
@@ -35,7 +37,7 @@ def local_cluster(workers):
 
 def reconstruct(setup, sleep, seed):
     case = posterior_case("mgh17_noisy_0")
-    formula, cluster = case.model, local_cluster(WORKERS[setup]) if setup == "dask" else nullcontext()
+    cluster = local_cluster(WORKERS[setup]) if setup == "dask" else nullcontext()
     with TemporaryDirectory() as folder, cluster as executor:
         fuse = Path(folder) / "fuse"
 
@@ -44,7 +46,8 @@ def reconstruct(setup, sleep, seed):
             try:
                 fuse.unlink()  # succeeds in just one worker
             except FileNotFoundError:
-                return formula(p)
+                i = np.arange(33)  # written out, so that workers need not import the examples
+                return p["b1"] + p["b2"] * np.exp(-i * p["b4"]) + p["b3"] * np.exp(-i * p["b5"])
             os.kill(os.getpid(), signal.SIGKILL)
 
         def progress(status):

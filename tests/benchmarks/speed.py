@@ -181,7 +181,8 @@ def sampler(repeats=16):
 
 def imports():
     rows = []
-    for modules in ("numpy, scipy.linalg, scipy.optimize, scipy.stats, george, emcee", "recon_kit"):
+    dependencies = "numpy, scipy.linalg, scipy.optimize, scipy.stats, george, emcee"
+    for modules in (dependencies, "recon_kit", "recon_kit; recon_kit.Study"):
         code = f"import time; start = time.perf_counter(); import {modules}; print(time.perf_counter() - start)"
         best = min(float(subprocess.check_output([sys.executable, "-c", code])) for _ in range(7))
         rows.append({"import": modules, "seconds": f"{best:.3f}"})
