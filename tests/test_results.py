@@ -157,11 +157,18 @@ def decay(p):
 DECAY = PROBLEM.replace(data=decay({"a": 3, "b": 2}))
 
 
-def test_the_goal_map_is_cheaper_and_finds_the_optimum():
+def test_the_goal_map_is_cheaper_than_a_posterior_on_a_ridge():
+    example = rk.examples.tutorial()
+    to_map, to_posterior = (run(example.model, example.problem, goal=goal) for goal in ("map", "posterior"))
+    assert to_map.done
+    assert len(to_map.runs) < len(to_posterior.runs)
+
+
+def test_the_goal_map_finds_the_optimum():
     study = run(decay, DECAY, goal="map")
     assert study.done
     assert np.sum((decay(study.best) - DECAY.data) ** 2) / 0.01 < 0.1
-    assert len(study.runs) <= len(run(decay, DECAY).runs)
+    assert len(study.runs) <= 15
 
 
 def test_after_exploring_one_surrogate_serves_any_sample():
