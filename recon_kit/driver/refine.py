@@ -47,8 +47,10 @@ def calibration(emulator: Emulator, archive: Archive) -> float:
     ratios = emulator.gp.miscalibration()
     near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
     near[: archive.d + 2] = True
-    # A kernel tuned to the same runs flatters them; the errors that come from noise are known better.
-    return float(max(ratios[near].mean(), 1) * (1.25 if emulator.gp.noise > 0.025 else 2))
+    # A kernel tuned to the same runs flatters them, the more so with hundreds of hyperparameters. The errors that
+    # come from noise are known better.
+    flattery = (1.25 if emulator.gp.noise > 0.025 else 2) * max(1, len(emulator.gp.kernel.theta) / 120) ** 2
+    return float(max(ratios[near].mean(), 1) * flattery)
 
 
 class Widened(Density):

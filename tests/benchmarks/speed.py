@@ -124,7 +124,7 @@ def stored_runs():
 def twenty_parameters():
     """Scored against importance sampling of the exact model, from a wide Laplace approximation."""
     rows, levels = [], [0.16, 0.5, 0.84, 0.025, 0.975]
-    for seed in range(3):
+    for seed in range(5):
         (problem, model, truth), rng = damped_waves(20, 2000, seed), np.random.default_rng(seed)
         study = rk.Study(problem, None, seed=seed)
         spent, post = seconds(study.run, model, 200, progress=False), study.posterior(20_000)
@@ -141,6 +141,7 @@ def twenty_parameters():
         exact = np.quantile(draws, levels, axis=0, weights=weights, method="inverted_cdf")
         errors = (np.abs(post.samples.quantile(levels) - exact) / post.samples.std()).to_numpy()
         scores = {"error": f"{errors[:3].max():.2f}", "tail error": f"{errors[3:].max():.2f}"}
+        scores["reference ESS"] = round(weights.sum() ** 2 / (weights @ weights))
         rows.append({"calls": post.calls, "converged": post.converged, **scores, "seconds": f"{spent:.0f}"})
     print_table(rows)
 
@@ -190,7 +191,8 @@ def imports():
 
 
 def main():
-    parts = {f.__name__: f for f in (imports, each_interface, channels, stored_runs, twenty_parameters, sampler)}
+    # `channels` goes first, as its processes inherit this one's peak memory.
+    parts = {f.__name__: f for f in (channels, imports, each_interface, stored_runs, twenty_parameters, sampler)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     for name in parser.parse_args().only:
