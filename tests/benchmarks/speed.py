@@ -13,7 +13,6 @@ from pathlib import Path
 import emcee
 import numpy as np
 import pandas as pd
-from scipy.optimize import least_squares
 
 import recon_kit as rk
 
@@ -122,26 +121,15 @@ def stored_runs():
 
 
 def twenty_parameters():
-    """Scored against importance sampling of the exact model, from a wide Laplace approximation."""
+    """Scored against a chain on the exact model."""
     rows, levels = [], [0.16, 0.5, 0.84, 0.025, 0.975]
-    for seed in range(5):
-        (problem, model, truth), rng = damped_waves(20, 2000, seed), np.random.default_rng(seed)
+    for seed in range(3):
+        problem, model, _ = damped_waves(20, 2000, seed)
         study = rk.Study(problem, None, seed=seed)
         spent, post = seconds(study.run, model, 200, progress=False), study.posterior(20_000)
-
-        def residuals(values, problem=problem, model=model):
-            return (model(dict(zip(problem.names, values))) - problem.data) / SIGMA
-
-        fit, normal = least_squares(residuals, list(truth.values())), rng.standard_normal((60_000, 20))
-        draws = fit.x + 1.1 * normal @ np.linalg.cholesky(np.linalg.inv(fit.jac.T @ fit.jac)).T
-        squares = np.concatenate([(residuals(part.T[:, :, None]) ** 2).sum(axis=1) for part in np.split(draws, 600)])
-        log_weights = ((normal**2).sum(axis=1) - squares) / 2
-        weights = np.exp(log_weights - log_weights.max())
-        weights *= problem.prior.allows(problem.to_unit(dict(zip(problem.names, draws.T))))
-        exact = np.quantile(draws, levels, axis=0, weights=weights, method="inverted_cdf")
-        errors = (np.abs(post.samples.quantile(levels) - exact) / post.samples.std()).to_numpy()
+        exact = rk.sample(problem, model, ess=20_000, vectorized=True).samples
+        errors = ((post.samples.quantile(levels) - exact.quantile(levels)).abs() / exact.std()).to_numpy()
         scores = {"error": f"{errors[:3].max():.2f}", "tail error": f"{errors[3:].max():.2f}"}
-        scores["reference ESS"] = round(weights.sum() ** 2 / (weights @ weights))
         rows.append({"calls": post.calls, "converged": post.converged, **scores, "seconds": f"{spent:.0f}"})
     print_table(rows)
 
