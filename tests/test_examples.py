@@ -5,8 +5,7 @@ import sys
 import numpy as np
 import pytest
 from benchmarks.suite import REFERENCES, nist
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from recon_kit import examples
 from recon_kit.examples import scatterometry

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 from benchmarks.suite import is_right, posterior_case, score
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy import signal, stats
 
 import recon_kit as rk

@@ -3,8 +3,7 @@
 import george
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 from scipy import linalg
 
 from recon_kit.surrogate import Frame, GaussianProcess, Tuning

@@ -9,12 +9,10 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ..problem import Array, Problem
-from ..samplers.density import Density
-from ..samplers.descent import descend
-from ..samplers.misfit import Misfit
-from ..samplers.proposal import cost_range
+from ..samplers import Density, Forward, Misfit, cost_range, descend, holding
 from .journal import Run
 
+FAIR = 3  # ranges above the best cost, within which a run still fits the data
 BROKEN_AT_START, BROKEN_LATER = 3, 15  # failures in a row that blame the model itself, not the points
 
 
@@ -26,23 +24,6 @@ def _telling_failures(finished: list[Run]) -> list[Run]:
     return [run for runs, skip in zip(spells, [*broken, False]) for run in runs if run.status == "failed" and not skip]
 
 
-class _Lookup:
-    """Stored outputs as a `Forward`, so that each run's error parameters can be fitted."""
-
-    def __init__(self, problem: Problem, points: Array, outputs: Array) -> None:
-        self.problem, self._tree, self._outputs = problem, KDTree(points), outputs
-        self.width, self.residuals = outputs.shape[1], problem.likelihood.residuals
-
-    def channels(self, points: Array) -> Array:
-        return self._outputs[self._tree.query(points)[1]]
-
-    def weights(self, points: Array) -> Array:
-        return self.problem.likelihood.misses(self.channels(points))
-
-    def slopes(self, points: Array) -> Array:
-        return np.zeros((*points.shape, 1))
-
-
 class Archive:
     """Usable runs, in the order in which they finished, and the points where the model gave nothing usable.
 
@@ -51,16 +32,15 @@ class Archive:
     """
 
     misfit: Misfit  # of the best run
+    scale: Array  # each channel's error level at the best run: the unit in which outputs are compared
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.d = problem, len(problem.names)
-        self.runs: list[Run] = []
-        self.channels: list[Array] = []
-        self.points, self.failures = np.empty((0, self.d)), np.empty((0, self.d))
+        self.finished, self.runs, self.channels = list[Run](), list[Run](), list[Array]()
+        self.points = self.failures = self._unusable = np.empty((0, self.d))
         self.levels, self.cost = np.empty((0, len(problem.noise_names))), np.empty(0)
-        self.finished: list[Run] = []
-        self._unusable = self.failures
         self.sloped = np.empty((0, self.d), dtype=bool)  # which derivatives each run has
+        self.scale = np.ones(len(problem.likelihood.target))
 
     def __len__(self) -> int:
         return len(self.runs)
@@ -97,22 +77,25 @@ class Archive:
     def _append(self, runs: list[Run], points: Array, channels: list[Array]) -> None:
         names, seen = self.problem.names, ~np.isnan(self.problem.data)
         sloped = [n in run.jacobian and np.isfinite(run.jacobian[n][seen]).all() for run in runs for n in names]
-        levels, cost = self._fit_levels(points, channels)
-        self.runs, self.channels = self.runs + runs, self.channels + channels
-        self.points, self.levels = np.vstack([self.points, points]), np.vstack([self.levels, levels])
+        full, cost = self.with_levels(points), np.full(len(points), np.inf)
+        if (inside := self.problem.prior.allows(full)).any():  # fit the error parameters to the stored outputs
+            tree = KDTree(points)
+            stored = Forward(self.problem, lambda at: np.array([channels[i] for i in tree.query(at)[1]]))
+            box = holding(full[inside], slice(self.d))
+            full[inside], cost[inside] = descend(Density(stored, physical=True), full[inside], 60, 1e-3, box)
+        self.runs, self.channels, self.cost = self.runs + runs, self.channels + channels, np.append(self.cost, cost)
+        self.points, self.levels = np.vstack([self.points, points]), np.vstack([self.levels, full[:, self.d :]])
         self.sloped = np.vstack([self.sloped, np.array(sloped, dtype=bool).reshape(-1, self.d)])
-        self.cost = np.append(self.cost, cost)
-        if np.isfinite(self.cost).any():
-            self.misfit = Misfit.of(self.problem, self.channels[self.best], self.levels[self.best])
+        if self.usable:
+            likelihood, best, levels = self.problem.likelihood, self.channels[self.best], self.levels[self.best]
+            sigma = np.broadcast_to(likelihood.sigma(best[None], levels[None])[0], best.shape)
+            self.scale = np.where(likelihood.observed, sigma, sigma[likelihood.observed].max())
+            self.misfit = Misfit.of(self.problem, best, levels)
 
-    def _fit_levels(self, points: Array, channels: list[Array]) -> tuple[Array, Array]:
-        full = self.with_levels(points)
-        cost, inside = np.full(len(points), np.inf), np.flatnonzero(self.problem.prior.allows(full))
-        for first in range(0, len(inside), 100):
-            rows = inside[first : first + 100]
-            density = Density(_Lookup(self.problem, points[rows], np.array([channels[i] for i in rows])), True)
-            full[rows], cost[rows] = descend(density, full[rows], hold="model", steps=60)
-        return full[:, self.d :], cost
+    @property
+    def usable(self) -> bool:
+        """Whether any run has succeeded within the prior."""
+        return bool(np.isfinite(self.cost).any())
 
     @property
     def best(self) -> int:
@@ -137,8 +120,24 @@ class Archive:
     @property
     def ready(self) -> bool:
         """Whether the runs determine a linear model, which is the least that a surrogate needs."""
-        usable = np.isfinite(self.cost).any()
-        return bool(usable and np.linalg.matrix_rank(self.directions(self.points[:0]), tol=1e-7) == self.d)
+        return self.usable and bool(np.linalg.matrix_rank(self.directions(self.points[:0]), tol=1e-7) == self.d)
+
+    def within(self, ranges: float) -> Array:
+        """Which runs cost less than so many times a posterior's whole range more than the best."""
+        return self.cost < self.cost.min() + ranges * cost_range(self.d)
+
+    def apart(self, centre: int) -> Array:
+        """How far each run's output is from one run's, in error levels."""
+        seen, here = self.problem.likelihood.observed, self.channels[centre]
+        return np.array([np.linalg.norm(((other - here) / self.scale)[seen]) for other in self.channels])
+
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """Points from the prior."""
+        return self.problem.prior.draw(n, rng)[:, : self.d]
+
+    def taken(self, pending: Array) -> Array:
+        """Every point that has been or is being tried."""
+        return np.vstack([self.points, self.failures, pending])
 
     def witnesses(self) -> Array:
         """Runs in the order in which they would show an edit of the model.
@@ -147,7 +146,7 @@ class Archive:
         """
         if not len(self):
             return np.arange(0)
-        fair = self.cost <= max(self.cost.min() + 3 * cost_range(self.d), np.sort(self.cost)[: 2 * self.d + 2][-1])
+        fair = self.within(FAIR) | (self.cost <= np.sort(self.cost)[: 2 * self.d + 2][-1])
         offsets = np.abs(self.points - self.points[self.best]) * (np.abs(self.points - 0.5) < 0.5)
         return np.lexsort([-np.log(offsets + 1e-12).sum(axis=1), ~fair])
 

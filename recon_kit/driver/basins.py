@@ -1,18 +1,15 @@
 """The search for other basins: false minima to leave, and further true modes to keep."""
 
+from copy import copy
 from itertools import combinations
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from ..problem import Array
-from ..problem.arrays import in_blocks
-from ..samplers.density import Density
-from ..samplers.descent import descend
-from ..samplers.proposal import cost_range
-from ..surrogate import Tuning
+from ..problem import Array, in_blocks
+from ..samplers import Density, cost_range, descend, holding
 from .archive import Archive, near, spread_out
-from .emulator import Emulator, noise_scale, output_distance
+from .emulator import Effort, Emulator
 from .search import Descent
 from .signature import resemblance
 
@@ -25,17 +22,22 @@ def quota(archive: Archive) -> float:
     return max(archive.d + 2, 8) + 25 * (archive.d + 4) * misfit.suspicion**2 * severity
 
 
-def effort(archive: Archive) -> float:
+def _stretched(archive: Archive, points: Array) -> Array:
+    """Points in units of the range that each parameter's prior really uses."""
+    return points / np.minimum(archive.problem.prior.spread[: archive.d] * np.sqrt(12), 1)
+
+
+def coverage(archive: Archive) -> float:
     """How much of the prior the runs have seen: each counts by its distance from those before it.
 
     That is independent of the data, so the same runs also clear a later measurement.
     """
     real = [run.id >= 0 for run in archive.runs]
-    points = np.vstack([archive.points[real], archive.failures])[:1500] / archive.problem.prior.extent
+    points = _stretched(archive, np.vstack([archive.points[real], archive.failures])[:1500])
     distance = np.where(np.tri(len(points), k=-1, dtype=bool), cdist(points, points, "chebyshev"), np.inf)
     worth = 1 + 2.5 * archive.sloped[real].mean()  # derivatives tell of a run's surroundings too
     # A run counts a little however crowded its place is, but a crowd around the best fit has seen nothing.
-    away = np.abs(points - archive.points[archive.best] / archive.problem.prior.extent).max(axis=1) > 0.15
+    away = np.abs(points - _stretched(archive, archive.points[archive.best])).max(axis=1) > 0.15
     return float(worth * np.clip(distance.min(axis=1) / 0.3, 0.1 * away, 1)[1:].sum())
 
 
@@ -57,43 +59,28 @@ def mirror_images(archive: Archive, points: Array) -> Array:
     return found[problem.prior.allows(found)]
 
 
-class _Predictable:
-    """An emulator whose residuals count less in the channels that it predicts badly.
+def _margin(archive: Archive) -> tuple[float, Array]:
+    """How far above the best cost another basin matters, and which runs are that good."""
+    # Around a false minimum there is no posterior to complete: only a much better fit counts.
+    margin = -0.05 * archive.misfit.squares if archive.misfit.suspect else cost_range(archive.d)
+    return margin, archive.cost <= archive.cost.min() + max(margin, 0)
 
-    The slow channels of an oscillating output then point to the right basin, as if it had been smoothed.
-    """
 
-    def __init__(self, emulator: Emulator, errors: Array, doubt: float) -> None:
-        self.problem, self.weights, self.slopes = emulator.problem, emulator.weights, emulator.slopes
-        self.channels, self._emulator, self.width = emulator.channels, emulator, len(errors)
-        self._trust = 1 / np.sqrt(1 + errors**2 / (doubt * np.mean(errors**2) + 1e-300))
-
-    def residuals(self, weights: Array, levels: Array) -> tuple[Array, Array]:
-        z, rest = self._emulator.residuals_by_channel(weights, levels)
-        return z * self._trust, rest
+def survey_emulator(archive: Archive, effort: Effort) -> Emulator:
+    """A rough surrogate of runs spread over the whole box, without the wildest."""
+    apart, good, order = archive.apart(archive.best), _margin(archive)[1], np.argsort(archive.cost, kind="stable")
+    order = order if good.all() else order[apart[order] <= 30 * np.quantile(apart[~good], 0.7)]
+    rows = order[spread_out(archive.points[order], 120, 0.03, archive.d + 4)]
+    return Emulator(archive, rows, apart[rows] / (apart[rows].mean() + 1e-300), effort)
 
 
 class Survey:
-    """What a surrogate of the whole box expects elsewhere. `point` is the place to try, if any is left."""
+    """What a surrogate of the whole box expects elsewhere."""
 
-    def __init__(self, archive: Archive, pending: Array, rng: np.random.Generator, warm: Tuning | None = None) -> None:
-        self.archive, self._rng = archive, rng
-        # Around a false minimum there is no posterior to complete: only a much better fit counts.
-        self._margin = -0.05 * archive.misfit.squares if archive.misfit.suspect else cost_range(archive.d)
-        self._good = archive.cost <= archive.cost.min() + max(self._margin, 0)
-        self.effort, self.quota = effort(archive) + len(pending), quota(archive)
-        self._taken = np.vstack([archive.points, archive.failures, pending])
-        self._emulator = self._emulate(warm)
-        self._density, self.tuning = Density(self._emulator, physical=True), self._emulator.gp.tuning
-        self.point = self._choose()
-
-    def _emulate(self, warm: Tuning | None) -> Emulator:
-        archive, apart = self.archive, output_distance(self.archive, self.archive.best)
-        order = np.argsort(archive.cost, kind="stable")
-        order = order[apart[order] <= 30 * np.quantile(apart[~self._good], 0.7)] if not self._good.all() else order
-        rows = order[spread_out(archive.points[order], 120, 0.03, archive.d + 4)]
-        steps = 12 * (warm is None or len(rows) < 30 or len(archive) % 4 == 0)
-        return Emulator(archive, rows, apart[rows] / (apart[rows].mean() + 1e-300), warm, steps)
+    def __init__(self, archive: Archive, emulator: Emulator, pending: Array, rng: np.random.Generator) -> None:
+        self.archive, self._emulator, self._rng = archive, emulator, rng
+        self._density, (self._margin, self._good) = Density(emulator, physical=True), _margin(archive)
+        self._covered, self._taken = coverage(archive) + len(pending), _stretched(archive, archive.taken(pending))
 
     def _cost(self, points: Array) -> Array:
         """Above the best run's, at its error parameters."""
@@ -108,13 +95,11 @@ class Survey:
         full, terms = self.archive.with_levels(points), self._density.terms
         squares = in_blocks(lambda rows: (terms(rows)[0] ** 2).sum(axis=1), self._emulator.width, full)
         allowed = np.sqrt(np.maximum(squares - 2 * (self._cost(points) - self._margin), 0))
-        return np.nan_to_num(
-            (np.sqrt(squares) - allowed / (1 + self.archive.misfit.suspect)) / self._error(points), nan=np.inf
-        )
+        shortfall = np.sqrt(squares) - allowed / (1 + self.archive.misfit.suspect)
+        return np.nan_to_num(shortfall / self._error(points), nan=np.inf)
 
     def _novelty(self, points: Array) -> Array:
-        extent = self.archive.problem.prior.extent
-        distance = cdist(points / extent, self._taken / extent, "chebyshev").min(axis=1)
+        distance = cdist(_stretched(self.archive, points), self._taken, "chebyshev").min(axis=1)
         return distance * (self.archive.failure_odds(points) < 0.9)
 
     def _apart(self, points: Array) -> Array:
@@ -127,18 +112,19 @@ class Survey:
 
     def _optima(self, density: Density, starts: Array) -> Array:
         """Best first."""
-        ends, costs = descend(density, self.archive.with_levels(starts), hold="levels", steps=15, tolerance=0.1)
+        starts = self.archive.with_levels(starts)
+        ends, costs = descend(density, starts, 15, 0.1, holding(starts, slice(self.archive.d, None)))
         return ends[np.argsort(costs), : self.archive.d]
 
-    def _choose(self) -> Array | None:
+    def propose(self) -> Array | None:
         """A basin that the surrogate promises, else a mirror image, else a probe while the quota lasts."""
-        archive, spent = self.archive, self.effort >= self.quota
-        draws, rows = archive.problem.prior.draw(300, self._rng)[:, : archive.d], np.argsort(archive.cost)
+        archive, spent = self.archive, self._covered >= quota(self.archive)
+        draws, rows = archive.draw(300, self._rng), np.argsort(archive.cost)
         rows = rows[np.isin(rows, self._emulator.rows) & np.isfinite(archive.cost[rows])]
         starts = np.vstack([archive.points[rows[:8]], draws[np.argsort(self._cost(draws))[:8]], draws[:12]])
         optima = self._optima(self._density, starts)
         optima = optima[(self._novelty(optima) > 0.01) & self._apart(optima)]
-        if self.effort > 2 * self.quota + 4 * archive.d + 10:  # vague promises must end some time
+        if self._covered > 2 * quota(archive) + 4 * archive.d + 10:  # vague promises must end some time
             optima = optima[self._error(optima) < 1]
         # On a rugged landscape most promises are empty, so they must not crowd out the probes.
         heed = spent or not archive.misfit.suspect or self._rng.random() < 0.3
@@ -152,26 +138,38 @@ class Survey:
                 return images[hopeful][0]
         return None if spent else self._probe(draws, starts)
 
+    def _predictable(self, points: Array) -> Density:
+        """The density with less weight on the channels that the surrogate predicts badly at `points`.
+
+        The slow channels of an oscillating output then point to the right basin, as if it had been smoothed.
+        """
+        forward, seen = copy(self._emulator), self.archive.problem.likelihood.observed
+        errors = (np.median(forward.predict(points)[1], axis=0) / self.archive.scale)[seen]
+        trust = 1 / np.sqrt(1 + errors**2 / (0.01 ** self._rng.random() * np.mean(errors**2) + 1e-300))
+
+        def residuals(weights: Array, levels: Array) -> tuple[Array, Array]:
+            z, rest = forward.residuals_by_channel(weights, levels)
+            return z * trust, rest
+
+        forward.residuals, forward.width = residuals, len(errors)
+        return Density(forward, physical=True)
+
     def _probe(self, draws: Array, starts: Array) -> Array | None:
         archive, misfit = self.archive, self.archive.misfit
         doubt, novelty = self._doubt(draws), self._novelty(draws)
         wide = novelty >= 0.7 * np.median(novelty)
         possible = (doubt < 4 + 30 * misfit.suspicion) & (novelty > 0.005) & (misfit.suspect | self._apart(draws))
-        if self.effort < archive.d + 2:  # too little is known to rule anything out
+        if self._covered < archive.d + 2:  # too little is known to rule anything out
             possible = wide
         if not possible.any():
             return None
         way = self._rng.random() if misfit.suspect else 1.0
         if way < 0.3:
-            errors = np.median(self._emulator.predict(draws[:20])[1], axis=0) / noise_scale(archive)
-            forward = _Predictable(
-                self._emulator, errors[archive.problem.likelihood.observed], 0.01 ** self._rng.random()
-            )
-            guided = self._optima(Density(forward, physical=True), starts)
+            guided = self._optima(self._predictable(draws[:20]), starts)
             if len(guided := guided[self._novelty(guided) > 0.1]):
                 return guided[0]
         if way < 0.8:
-            many = archive.problem.prior.draw(1500, self._rng)[:, : archive.d]
+            many = archive.draw(1500, self._rng)
             score = resemblance(archive, self._emulator.rows, many) + self._rng.gumbel(size=len(many))
             score[self._novelty(many) < 0.02] = -np.inf
             alike = many[np.argsort(-score)[:20]]
@@ -190,10 +188,8 @@ class Rival:
         """Its next step, or None once it has ended."""
         suspect, d, best = archive.misfit.suspect, archive.d, archive.cost.min()
         if self._descent is None:
-            row = archive.find(self.last)
-            if row is None or archive.cost[row] >= (
-                np.quantile(archive.cost.clip(max=1e300), 0.2) if suspect else np.inf
-            ):
+            worthless = np.quantile(archive.cost.clip(max=1e300), 0.2) if suspect else np.inf
+            if (row := archive.find(self.last)) is None or archive.cost[row] >= worthless:
                 return None
             self._descent = Descent(row, 0.1)
         descent, self._steps = self._descent, self._steps + 1
@@ -206,7 +202,7 @@ class Rival:
             return None
         self.last = step.point
         (end,), (cost,) = descend(descent.density, archive.full(descent.centre)[None], steps=20, tolerance=0.1)
-        returns = near(archive.points[archive.cost < best + cost_range(d)], end[:d], 0.1)
+        returns = near(archive.points[archive.within(1)], end[:d], 0.1)
         if suspect:
             return None if returns and descent.kept > 0.5 else self.last
         return None if returns or cost > best + max(cost_range(d), 0.1 * excess) else self.last

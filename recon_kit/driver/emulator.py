@@ -1,16 +1,18 @@
 """The Gaussian process bound to a problem and its runs."""
 
-from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from ..problem import Array, Problem
+from ..samplers import Forward
 from ..surrogate import Derivative, Frame, GaussianProcess, Tuning
 from .archive import Archive
 
 WILD = 1e3  # an output this many times further off than its fellows would drown them
 MAX_OBSERVATIONS = 400  # values and derivatives in one fit
+Effort = tuple[Tuning | None, int]  # a warm start, and the steps to spend on improving it
 
 
 class Magnitudes:
@@ -26,40 +28,23 @@ class Magnitudes:
         self.zero = np.where(low >= 0, -np.maximum(low, 0.01), np.where(high <= 0, 1 - np.minimum(high, -0.01), -1))
 
     def __call__(self, points: Array) -> Array:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return np.where(self.log, points * self.span, np.log1p(-points / self.zero))
+        return np.where(self.log, points * self.span, np.log1p(-points / self.zero))
 
     def slope(self, points: Array) -> Array:
         """The derivative of each coordinate."""
         return np.where(self.log, self.span, 1 / np.where(self.log, 1, points - self.zero))
 
-    def frame(self, points: Array) -> tuple[Array, Frame]:
+    def frame(self, points: Array, wary: bool = False) -> tuple[Array, Frame]:
         """The GP's inputs, and a frame around the first."""
         inputs, stretch = self(points), np.abs(self.slope(points.mean(axis=0).clip(0, 1)))
         spread = np.sqrt(((inputs - inputs[0]) ** 2).mean(axis=0)) / stretch + (1e-12 if len(points) > 1 else 0.1)
         # Runs lie close along a well-determined parameter however smooth it is, so lean towards equal scales.
         spread = np.sqrt(spread * np.sqrt((spread**2).mean()))
-        return inputs, Frame(inputs[0], spread * stretch, np.where(self.log, 0.0, 1.0))
+        return inputs, Frame(inputs[0], spread * stretch, np.where(self.log, 0.0, 1.0), wary)
 
 
-def noise_scale(archive: Archive) -> Array:
-    """Each channel's error level (C,) at the best run: the unit in which outputs are compared."""
-    likelihood, channels = archive.problem.likelihood, archive.channels[archive.best]
-    with np.errstate(all="ignore"):
-        sigma = np.broadcast_to(likelihood.sigma(channels[None], archive.levels[[archive.best]])[0], channels.shape)
-    valid = likelihood.observed & (sigma > 0) & np.isfinite(sigma)
-    return np.where(valid, sigma, sigma[valid].max() if valid.any() else 1.0)
-
-
-def output_distance(archive: Archive, centre: int) -> Array:
-    """How far each run's output is from one run's, in error levels."""
-    weight = archive.problem.likelihood.observed / noise_scale(archive)
-    here = archive.channels[centre]
-    return np.array([np.linalg.norm(np.nan_to_num((other - here) * weight)) for other in archive.channels])
-
-
-class Emulator:
-    """A `Forward` trained on the runs `rows`, of which the first is the centre of interest.
+class Emulator(Forward):
+    """Trained on the runs `rows`, of which the first is the centre of interest.
 
     `remote` says how far each is from that, with 1 as the distance at which it may start to mislead. With
     `logs`, the GP models the logarithm of each channel, which must keep its sign. `wary` allows for
@@ -67,42 +52,34 @@ class Emulator:
     """
 
     def __init__(
-        self,
-        archive: Archive,
-        rows: Array,
-        remote: Array | None = None,
-        warm: Tuning | None = None,
-        steps: int = 30,
-        logs: bool = False,
-        wary: bool = False,
+        self, archive: Archive, rows: Array, remote: Any, effort: Effort, logs: bool = False, wary: bool = False
     ) -> None:
-        self.problem, self._magnitudes = archive.problem, Magnitudes(archive.problem)
+        super().__init__(archive.problem, self._channels)
+        likelihood, self._magnitudes = self.problem.likelihood, Magnitudes(self.problem)
         valid = np.isfinite(self._magnitudes(archive.points[rows])).all(axis=1)
-        self.rows, scale = rows[valid], noise_scale(archive)
+        self.rows, self.logs = rows[valid], logs
         outputs = np.array([archive.channels[i] for i in self.rows])
         self._known = np.isfinite(outputs).all(axis=0)
         outputs[:, ~self._known] = 1
-        sizes = outputs * np.sign(outputs[0]) / scale  # a channel far below the others would be all rounding
+        sizes = outputs * np.sign(outputs[0]) / archive.scale  # a channel far below the others would be all rounding
         self.one_signed = sizes.min() > 0 and sizes[0].min() > 1e-7 * sizes[0].max() and not self.problem.noise.log
-        self._centre, self.logs = outputs[0].copy(), logs and self.one_signed
-        derivatives = [
-            (i, j, slope / scale * (outputs[0] / outputs[i] if self.logs else 1))
-            for i, j, slope in self._derivatives(archive)
-        ]
-        changes = np.log(outputs / self._centre) * self._centre if self.logs else outputs - self._centre
-        # Channels without data are predicted too, but are scaled so small that they have no say in the fit.
-        sizes = np.abs([*changes, *(slope * scale for _, _, slope in derivatives)]).max(axis=0)
-        quiet = np.where(self.problem.likelihood.observed, 1, 1 + 1e4 * sizes / scale)
-        scale, derivatives = scale * quiet, [(i, j, slope / quiet) for i, j, slope in derivatives]
-        inputs, frame = self._magnitudes.frame(archive.points[self.rows])
-        discount = None if remote is None else remote[valid] ** 4  # an error that grows with distance squared
-        self.gp = GaussianProcess(
-            replace(frame, wary=wary), inputs, changes / scale, derivatives, discount, warm, steps
-        )
-        self._basis, self._miss = self.gp.basis * scale, self.problem.likelihood.target - self._centre
-        reduced = None if self.logs else self.problem.likelihood.reduced(self._centre, self._basis)
+        self._centre, self._miss = outputs[0].copy(), likelihood.target - outputs[0]
+        changes = np.log(outputs / self._centre) * self._centre if logs else outputs - self._centre
+        self._train(archive, changes, (remote * np.ones(len(rows)))[valid], effort, wary)
+        reduced = None if logs else likelihood.reduced(self._centre, self._basis)
         self.residuals = reduced or self.residuals_by_channel
-        self.width = len(self._basis) + 1 if reduced else len(scale)
+        self.width = len(self._basis) + 1 if reduced else self.width
+
+    def _train(self, archive: Archive, changes: Array, remote: Array, effort: Effort, wary: bool) -> None:
+        derivatives = self._derivatives(archive)
+        # Channels without data are predicted too, but are scaled so small that they have no say in the fit.
+        sizes = np.abs([*changes, *(slope for _, _, slope in derivatives)]).max(axis=0)
+        scale = archive.scale + 1e4 * sizes * ~self.problem.likelihood.observed
+        inputs, frame = self._magnitudes.frame(archive.points[self.rows], wary)
+        derivatives = [(row, axis, slope / scale) for row, axis, slope in derivatives]
+        # A run's error grows with its distance squared.
+        self.gp = GaussianProcess(frame, inputs, changes / scale, derivatives, remote**4, *effort)
+        self._basis = self.gp.basis * scale
 
     def _change(self, weights: Array) -> Array:
         change = weights @ self._basis
@@ -114,16 +91,14 @@ class Emulator:
 
     def _derivatives(self, archive: Archive) -> list[Derivative]:
         """Derivatives of the channels in the GP's inputs, for as many of the leading runs as fit."""
-        likelihood, found = self.problem.likelihood, list[Derivative]()
-        for i, row in enumerate(self.rows):
-            run, stretch = archive.runs[row], self._magnitudes.slope(archive.points[row])
-            for j, name in enumerate(self.problem.names):
-                if archive.sloped[row, j] and len(found) + len(self.rows) < MAX_OBSERVATIONS:
-                    p = self.problem.parameters[name]
-                    slope = likelihood.flatten(run.jacobian[name][None])[0] * p.span / stretch[j]
-                    slope = slope * (run.params[name] if p.log else 1)
-                    slope = slope / np.exp(archive.channels[row]) if self.problem.noise.log else slope
-                    found.append((i, j, np.where(self._known & np.isfinite(slope), slope, 0)))
+        problem, found = self.problem, []
+        for i, j in np.argwhere(archive.sloped[self.rows])[: max(MAX_OBSERVATIONS - len(self.rows), 0)]:
+            row, name = self.rows[i], problem.names[j]
+            point = archive.points[row]
+            stretch = problem.parameters[name].slope(point[j]) / self._magnitudes.slope(point)[j]
+            slope = problem.likelihood.flatten(archive.runs[row].jacobian[name][None])[0] * stretch
+            slope = slope / np.exp(archive.channels[row]) if problem.noise.log else slope
+            found.append((i, j, np.where(self._known & np.isfinite(slope), slope, 0)))
         return found
 
     def weights(self, points: Array) -> Array:
@@ -132,7 +107,7 @@ class Emulator:
     def slopes(self, points: Array) -> Array:
         return self.gp.slopes(self._magnitudes(points)) * self._magnitudes.slope(points)[:, :, None]
 
-    def channels(self, points: Array) -> Array:
+    def _channels(self, points: Array) -> Array:
         return np.where(self._known, self._centre + self._change(self.weights(points)), np.nan)
 
     def predict(self, points: Array) -> tuple[Array, Array]:

@@ -3,28 +3,28 @@
 import numpy as np
 
 from ..problem import Array
-from ..surrogate import Tuning
 from .archive import Archive, spread_out
-from .emulator import MAX_OBSERVATIONS, Emulator
+from .emulator import MAX_OBSERVATIONS, Effort, Emulator
 
 ERROR_LIMIT = 0.05  # error levels, over all channels: it can move a posterior by no more standard deviations
+
+
+def prior_emulator(archive: Archive, effort: Effort) -> Emulator:
+    """A surrogate of runs spread over the whole prior, none of which is discounted."""
+    order = np.argsort(np.linalg.norm(archive.points - archive.points.mean(axis=0), axis=1))
+    rows = order[spread_out(archive.points[order], MAX_OBSERVATIONS, 0.01, archive.d + 5)]
+    return Emulator(archive, rows, 0, effort, wary=True)
 
 
 class Exploration:
     """`error` is the surrogate's, over nearly all of the prior, and `relative` is that over the output's spread."""
 
-    def __init__(self, archive: Archive, rng: np.random.Generator, warm: Tuning | None = None, steps: int = 30) -> None:
-        order = np.argsort(np.linalg.norm(archive.points - archive.points.mean(axis=0), axis=1))
-        rows = order[spread_out(archive.points[order], MAX_OBSERVATIONS, 0.01, archive.d + 5)]
-        self.archive, self.emulator = archive, Emulator(archive, rows, None, warm, steps, wary=True)
-        self.points = archive.problem.prior.draw(700, rng)[:, : archive.d]
-        gp = self.emulator.gp
-        variances = self.emulator.variance(self.points) * (gp.loadings**2).sum() * max(gp.miscalibration().mean(), 1)
+    def __init__(self, archive: Archive, emulator: Emulator, rng: np.random.Generator) -> None:
+        self.archive, self.emulator, self.points, gp = archive, emulator, archive.draw(700, rng), emulator.gp
+        variances = emulator.variance(self.points) * (gp.loadings**2).sum() * max(gp.miscalibration().mean(), 1)
         working = archive.failure_odds(self.points) < 1
         self.error = float(np.sqrt(np.quantile(variances[working], 0.99))) if working.any() else np.inf
-        self.relative = float(
-            np.sqrt(variances.mean() / (self.emulator.weights(self.points).var(axis=0).sum() + 1e-300))
-        )
+        self.relative = float(np.sqrt(variances.mean() / (emulator.weights(self.points).var(axis=0).sum() + 1e-300)))
         ends = np.quantile(self.points, [0.03, 0.97], axis=0)
         spanned = (archive.points.min(axis=0) < ends[0]) & (archive.points.max(axis=0) > ends[1])
         self.tested = gp.dof > 3 * archive.d + 4 and bool(spanned.all() or len(archive.failures))

@@ -92,16 +92,8 @@ class Loop:
         """No run can fit if sigma vanishes in all of them, or if LogNormal meets a zero in each."""
         likelihood = self.study.problem.likelihood
         results = [run.values for run in self.study.journal.finished if run.values is not None]
-        for find, cause in (
-            (likelihood.undefined, "LogNormal needs positive outputs, but every run has another, such as at {}"),
-            (
-                likelihood.errorless,
-                "sigma is 0 for the output of every run, such as at {}: relative noise needs a floor",
-            ),
-        ):
-            if len(results) >= PATIENCE and all(find(values).any() for values in results):
-                channel = likelihood.name(int(find(results[-1]).argmax()))
-                raise ValueError(f"{cause.format(channel)}. The journal keeps every finished run.")
+        if len(results) >= PATIENCE and all(map(likelihood.flaw, results)):
+            raise ValueError(f"No run can fit: {likelihood.flaw(results[-1])}. The journal keeps every finished run.")
 
     def verify(self, runs: list[Run], scale: Array, noise: Callable[[], float | None]) -> None:
         """Repeat a stored run, and refuse a model that no longer gives its output.

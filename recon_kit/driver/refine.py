@@ -4,15 +4,10 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
-from ..problem import Array
-from ..problem.arrays import in_blocks, thin_svd
-from ..samplers.density import Density
-from ..samplers.descent import descend
-from ..samplers.mixture import effective_size
-from ..samplers.proposal import Proposal, adapt, cost_range
-from ..surrogate import Tuning
-from .archive import Archive, spread_out
-from .emulator import WILD, Emulator, noise_scale, output_distance
+from ..problem import Array, in_blocks, thin_svd
+from ..samplers import Density, Proposal, adapt, cost_range, descend, effective_size
+from .archive import FAIR, Archive, spread_out
+from .emulator import WILD, Effort, Emulator
 
 POWER = 0.6  # tempering, so that particles reach past the tails
 SHARE_LIMIT = 0.03
@@ -22,22 +17,21 @@ PARTICLES = 500
 MAX_RUNS = 300
 
 
-def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int) -> Emulator:
+def posterior_emulator(archive: Archive, effort: Effort) -> Emulator:
     """A surrogate of the runs whose outputs are near the best one's, in whichever mode they lie."""
-    apart, reach = output_distance(archive, archive.best), np.sqrt(2 * cost_range(archive.d))
-    order = np.lexsort([np.arange(len(archive)) != archive.best, apart])
+    apart, reach = archive.apart(archive.best), np.sqrt(2 * cost_range(archive.d))
+    order = np.lexsort([np.arange(len(archive)) != archive.best, apart])[: 2 * MAX_RUNS]
     width = max(reach, apart[order[: 2 * archive.d + 2]].max())
-    order, scale = order[: 2 * MAX_RUNS], noise_scale(archive)
     for _ in range(3):
         rows = order[apart[order] <= WILD * width][:MAX_RUNS]
-        emulator = Emulator(archive, rows, np.maximum(apart[rows] - reach, 0) / width, warm, steps, wary=True)
+        emulator = Emulator(archive, rows, np.maximum(apart[rows] - reach, 0) / width, effort, wary=True)
         # Discounting a remote run is fine, unless the surrogate then takes its place for a good fit.
-        changes = (emulator.channels(archive.points[order]) - archive.channels[archive.best]) / scale
+        changes = (emulator.channels(archive.points[order]) - archive.channels[archive.best]) / archive.scale
         expected = np.linalg.norm(changes[:, archive.problem.likelihood.observed], axis=1)
         denied = order[(expected < 2 * reach) & (apart[order] > 2 * expected + reach)]
         if not len(denied):
             break
-        apart[denied], warm, steps = 0, None, max(steps, 25)
+        apart[denied], effort = 0, (None, 25)
         order = order[np.argsort(apart[order], kind="stable")]
     return emulator
 
@@ -45,7 +39,7 @@ def posterior_emulator(archive: Archive, warm: Tuning | None, steps: int) -> Emu
 def calibration(emulator: Emulator, archive: Archive) -> float:
     """By what factor the surrogate's variance misjudges its errors on held-out runs near the posterior."""
     ratios = emulator.gp.miscalibration()
-    near = archive.cost[emulator.rows] < archive.cost.min() + 2 * cost_range(archive.d)
+    near = archive.within(2)[emulator.rows]
     near[: archive.d + 2] = True
     # A kernel tuned to the same runs flatters them, the more so with hundreds of hyperparameters. The errors that
     # come from noise are known better.
@@ -107,7 +101,7 @@ class Refinement:
         self.archive, self.emulator, density = archive, emulator, Density(emulator)
         size = archive.d + archive.levels.shape[1]
         order = np.argsort(archive.cost)[: np.isfinite(archive.cost).sum()]
-        decent = order[: max(8, (archive.cost < archive.cost.min() + 3 * cost_range(size)).sum())]
+        decent = order[: max(8, archive.within(FAIR).sum())]
         starts = archive.full(decent[spread_out(archive.points[decent], 16)])
         optima, costs = descend(density, starts, steps=30, tolerance=0.01)
         self.optima = optima[np.argsort(costs)][: (costs <= costs.min() + cost_range(size) + 4).sum()]
@@ -169,9 +163,7 @@ class Refinement:
         archive, points = self.archive, self.points[:, : self.archive.d]
         level = 0.95 - 0.2 * archive.sloped.mean()  # derivatives reach beyond their run
         self._ends = _quantiles(_sides(points), level, self.weights)
-        runs = archive.points
-        if np.quantile(self._errors, 0.95) > 0.01:
-            runs = runs[archive.cost < archive.cost.min() + 3 * cost_range(archive.d)]
+        runs = archive.points[archive.within(FAIR)] if np.quantile(self._errors, 0.95) > 0.01 else archive.points
         return _sides(runs).max(axis=0) < self._ends
 
     @property

@@ -1,18 +1,16 @@
 """What the runs give: the surrogate, its posterior and its sensitivity indices."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..problem import Array, Problem
-from ..problem.arrays import in_blocks
-from ..samplers.checks import Check
-from ..samplers.exact import sample_exact
-from ..samplers.posterior import Posterior, draw_posterior
+from ..problem import Array, Problem, in_blocks
+from ..samplers import Check, Posterior, draw_posterior, sample_exact
 from .archive import Archive
-from .planner import Review
 from .refine import FAILING_LIMIT, SHARE_LIMIT
+from .review import Review
 from .threads import single_threaded
 
 if TYPE_CHECKING:
@@ -42,9 +40,7 @@ class Surrogate:
         """
         problem, likelihood = self.problem, self.problem.likelihood
         if changed := [k for k, value in problem.fixed.items() if k in params and np.any(params[k] != value)]:
-            raise ValueError(
-                f"{changed[0]} is fixed at {problem.fixed[changed[0]]}, so the surrogate knows no other value"
-            )
+            raise ValueError(f"{changed[0]} is fixed at {problem.fixed[changed[0]]}: no other value was run")
         points = problem.to_unit(params)
         if not (inside := (np.abs(points - 0.5) < 0.5 + 1e-9).all(axis=0)).all():
             raise ValueError(f"{problem.names[inside.argmin()]} is outside its bounds, where the surrogate ends")
@@ -60,9 +56,9 @@ class Surrogate:
     @single_threaded()
     def posterior(self, ess: int, seed: int) -> Posterior:
         """Sample the surrogate's posterior, and check it."""
-        archive, refinement, survey = self.review.archive, self.review.refinement, self.review.survey
+        archive, refinement = self.review.archive, self.review.refinement
         more = f"run again with a budget above {archive.calls}; it goes on from the runs so far."
-        share, failing, unfinished = refinement.share, refinement.failing, survey.point is not None
+        share, failing, unfinished = refinement.share, refinement.failing, self.review.elsewhere is not None
         doubt = "The surrogate's error could still move the estimates"
         doubt = doubt if share > SHARE_LIMIT else "No run has yet tested the ends of the posterior"
         elsewhere = f"A better or an equally good fit may lie elsewhere: {more}"
@@ -72,24 +68,16 @@ class Surrogate:
             Check.of("search for other modes", unfinished, 0, elsewhere, "fail"),
             Check.of("failed runs", failing, FAILING_LIMIT, mend, "fail"),
         ]
-        emulator = refinement.emulator
-        return draw_posterior(
-            emulator,
-            refinement.optima,
-            ess,
-            seed,
-            checks,
-            lambda: archive.calls,
-            refinement.shares,
-            refinement.evidence_error,
-            emulator.gp.noise,
-        )
+        post = draw_posterior(refinement.emulator, refinement.optima, ess, seed, checks, refinement.shares)
+        error, noise = float(np.hypot(post.log_evidence_error, refinement.evidence_error)), refinement.emulator.gp.noise
+        return replace(post, calls=archive.calls, log_evidence_error=error, simulator_noise=noise)
 
     def __repr__(self) -> str:
         problem, runs = self.problem, len(self.review.archive)
         return f"Surrogate of {problem.data.size} outputs in {', '.join(problem.names)}, from {runs} runs"
 
 
+@single_threaded()
 def sample(
     problem: Problem, model_or_surrogate: Any, *, ess: int = 4000, seed: int = 0, vectorized: bool = False
 ) -> Posterior:
@@ -97,19 +85,15 @@ def sample(
 
     With `vectorized`, the model gets each free parameter as a column (n, 1) and returns (n, *data.shape).
     """
-    if not isinstance(model_or_surrogate, Surrogate):
-        if not callable(model_or_surrogate):
-            raise TypeError("sample needs a model function or a study.surrogate")
-        with single_threaded():
-            return sample_exact(problem, model_or_surrogate, ess, seed, vectorized)
-    source = model_or_surrogate.review
-    if problem is source.archive.problem:
-        return model_or_surrogate.posterior(ess, seed)
-    source.archive.problem.check_same_model(problem)
-    archive = Archive(problem)
-    with single_threaded():
-        archive.update(source.archive.finished)
-    return Surrogate(Review(archive, source.seed)).posterior(ess, seed)
+    if callable(source := model_or_surrogate):
+        return sample_exact(problem, source, ess, seed, vectorized)
+    if not isinstance(source, Surrogate):
+        raise TypeError("sample needs a model function or a study.surrogate")
+    if problem is not source.problem:
+        source.problem.check_same_model(problem)
+        (archive := Archive(problem)).update(source.review.archive.finished)
+        source = Surrogate(Review(archive, source.review.seed))
+    return source.posterior(ess, seed)
 
 
 @single_threaded()

@@ -6,38 +6,35 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from ..problem import Array
-from ..samplers.density import Density
-from ..samplers.descent import descend, slide
+from ..samplers import Density, descend, slide
 from ..surrogate import Tuning
 from .archive import Archive, near
-from .emulator import WILD, Emulator, noise_scale, output_distance
+from .emulator import WILD, Effort, Emulator
 
 FIRST_STEP = 0.15  # of the box: long enough to rise above a simulator's noise
 
 
 def opening(archive: Archive, pending: Array, rng: np.random.Generator) -> Array:
     """One of the first runs: near the prior's centre, then short steps in new directions from the best so far."""
-    prior, d = archive.problem.prior, archive.d
-    draws, known = prior.draw(200, rng)[:, :d], np.vstack([archive.points, pending])
-    usable = np.isfinite(archive.cost).any()
+    draws, known, usable = archive.draw(200, rng), np.vstack([archive.points, pending]), archive.usable
     if len(archive.failures) and not usable:
-        return draws[cdist(draws, np.vstack([archive.failures, known])).min(axis=1).argmax()]
+        return draws[cdist(draws, archive.taken(pending)).min(axis=1).argmax()]
     centre = archive.points[archive.best] if usable else pending[0] if len(pending) else np.median(draws, axis=0)
     away = draws - centre
     steps = away * np.minimum(1, FIRST_STEP / np.linalg.norm(away, axis=1, keepdims=True)) if len(known) else 0.1 * away
-    allowed = prior.allows(centre + steps)
+    allowed = archive.problem.prior.allows(centre + steps)
     candidates = (centre + steps)[allowed] if allowed.any() else draws
     if not len(known):
         return candidates[0]
     spanned, offsets = archive.directions(pending), candidates - known[0]
     novelty = np.linalg.norm(offsets - offsets @ np.linalg.pinv(spanned, 1e-6) @ spanned, axis=1)
-    novelty += 0.1 * cdist(candidates, np.vstack([known, archive.failures])).min(axis=1)
+    novelty += 0.1 * cdist(candidates, archive.taken(pending)).min(axis=1)
     return candidates[np.argmax(novelty * (1.01 - archive.failure_odds(candidates)))]
 
 
-def local_emulator(archive: Archive, centre: int, warm: Tuning | None, steps: int, logs: bool = False) -> Emulator:
+def local_emulator(archive: Archive, centre: int, effort: Effort, logs: bool) -> Emulator:
     """A surrogate of the runs that are near one of them, both in parameters and in output."""
-    d, apart = archive.d, output_distance(archive, centre)
+    d, apart = archive.d, archive.apart(centre)
     distance = np.sqrt(apart * np.linalg.norm(archive.points - archive.points[centre], axis=1))
     ranking = np.lexsort([np.arange(len(archive)) != centre, distance])
     order = ranking[: 6 * d + 4]
@@ -49,7 +46,7 @@ def local_emulator(archive: Archive, centre: int, warm: Tuning | None, steps: in
             break
         order = np.append(order, ranking[novel[ranking]][0])
     remote = distance[order] / (np.sqrt(np.mean(distance[order] ** 2)) + 1e-300)
-    return Emulator(archive, order, remote, warm, steps, logs)
+    return Emulator(archive, order, remote, effort, logs)
 
 
 @dataclass(frozen=True)
@@ -93,9 +90,9 @@ class Descent:
     def _surprise(self, archive: Archive, row: int) -> float:
         """The surrogate's error at a new run, over the change in output that so long a step can bring."""
         emulator, here, there = self.emulator, archive.points[[self.centre]], archive.points[[row]]
-        error = (emulator.channels(there)[0] - archive.channels[row]) / noise_scale(archive)
+        error = (emulator.channels(there)[0] - archive.channels[row]) / archive.scale
         lengths = np.abs(archive.points - here).max(axis=1)
-        seen = output_distance(archive, self.centre)[lengths <= 1.5 * lengths[row]].max()
+        seen = archive.apart(self.centre)[lengths <= 1.5 * lengths[row]].max()
         expected = 0.5 * np.linalg.norm(emulator.slopes(here)) * lengths[row]
         return float(np.linalg.norm(error[archive.problem.likelihood.observed]) / max(seen, expected, 1e-300))
 
@@ -103,7 +100,7 @@ class Descent:
         """Of the outputs and their logarithms, emulate the one that predicts the nearest runs better."""
 
         def fit(logs: bool) -> tuple[float, Emulator]:
-            emulator = local_emulator(archive, self.centre, self._warm.get(logs), 15, logs)
+            emulator = local_emulator(archive, self.centre, (self._warm.get(logs), 15), logs)
             self._warm[logs] = emulator.gp.tuning
             errors = np.linalg.norm(emulator.gp.held_out()[0], axis=1)[: 2 * archive.d + 2]
             return np.log(errors + 1e-300).mean() + 0.2 * logs, emulator
@@ -138,9 +135,9 @@ class Descent:
         starts = np.tile(here, (4, 1))
         starts[1:, :d] = rng.uniform(low, high, (len(starts) - 1, len(here)))[:, :d]
         starts = starts[archive.problem.prior.allows(starts)]
-        points, costs = descend(self.density, starts, low, high, steps=50, tolerance=tolerance / 30)
+        points, costs = descend(self.density, starts, 50, tolerance / 30, (low, high))
         if archive.problem.prior.constraints:
-            points, costs = slide(self.density, points[costs.argmin()], low, high, rng)
+            points, costs = slide(self.density, points[costs.argmin()], (low, high), rng)
         base = -self.density(here[None])[0]
         gains = base - costs if np.isfinite(base) else np.zeros(len(costs))
         lengths = np.abs(points - here)[:, :d].max(axis=1)
@@ -159,7 +156,7 @@ class Descent:
         steps = normal / np.linalg.norm(normal, axis=1, keepdims=True) @ np.linalg.inv(to_sd)
         around = np.vstack([here[:, :d], np.clip(here[0, :d] + steps, 0, 1)])
         around = around[archive.problem.prior.allows(around)]
-        offsets = (np.vstack([archive.points, archive.failures, pending]) - here[0, :d]) @ to_sd
+        offsets = (archive.taken(pending) - here[0, :d]) @ to_sd
         close = np.vstack([offsets[np.linalg.norm(offsets, axis=1) < 4], to_sd[archive.sloped[self.centre]]])
         unknown = np.linalg.inv(close.T @ close + 1e-3 * np.eye(d))
         offered = (around - here[0, :d]) @ to_sd

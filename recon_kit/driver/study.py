@@ -18,7 +18,6 @@ from ..problem.display import Card
 from ..samplers.posterior import Posterior
 from . import outputs
 from .archive import Archive
-from .emulator import noise_scale
 from .journal import Journal, Run
 from .loop import Loop
 from .planner import GOALS, STUCK, Planner
@@ -198,7 +197,7 @@ class Study:
         with self._current() as archive:
             stored = [archive.runs[i] for i in archive.witnesses()[:4]]
             stored = stored or [run for run in self.journal.finished if run.status == "ok"][-4:]
-            scale = noise_scale(archive) if len(archive) else np.ones(1)
+            scale = archive.scale
             review = self._planner.review
 
         def noise() -> float | None:

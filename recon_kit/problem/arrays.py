@@ -1,6 +1,7 @@
 """Users' numbers, in whatever container they come, as plain arrays."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from numbers import Number
 from typing import Any
 
@@ -18,26 +19,35 @@ def as_numbers(value: Any, what: str) -> Array:
         array = np.asarray(masked)
     except ValueError as error:
         raise ValueError(f"{what} must be rectangular: fill short rows with NaN") from error
-    if array.dtype.kind == "O":
-        import pandas as pd
-
-        items = np.where(pd.isna(array), np.nan, array)
-        for item in items.flat:
-            if not isinstance(item, Number):
-                raise TypeError(_not_a_number(what, item))
-        array = items.astype(complex if any(isinstance(item, complex) for item in items.flat) else float)
     if array.dtype.kind not in "biufc":
-        raise TypeError(_not_a_number(what, array.flat[0].item() if array.size else array))
+        from pandas import isna
+
+        items = array if array.dtype.kind == "O" else array.astype(str).astype(object)  # dates are no numbers
+        items = np.where(isna(items), np.nan, items)
+        if strays := [item for item in items.flat if not isinstance(item, Number)]:
+            hint = "; for decimal commas, use pandas.read_csv(..., decimal=',')" * ("," in str(strays[0]))
+            raise TypeError(f"{what} must be numbers, but holds {strays[0]!r:.40}{hint}")
+        array = items.astype(complex if any(isinstance(item, complex) for item in items.flat) else float)
     array = array.astype(complex if array.dtype.kind == "c" else float)
     array[np.ma.getmaskarray(masked) if np.ma.isMaskedArray(masked) else False] = np.nan
     array.flags.writeable = False
     return array
 
 
-def _not_a_number(what: str, item: object) -> str:
-    hint = "; for text with decimal commas, read the file with pandas.read_csv(..., decimal=',')"
-    found = f"{item!r:.40} ({type(item).__name__})"
-    return f"{what} must be numbers, but holds {found}{hint * isinstance(item, str)}"
+def by_columns(function: Callable[[Any], Any], trial: Mapping[str, Any]) -> Callable[[Any], Any]:
+    """A user's `function` of named numbers, as one of named columns.
+
+    It gets them all at once if on the `trial` columns that gives the same, as `a < b` does and `a < b < c` does not.
+    """
+
+    def row_by_row(columns: Mapping[str, Any]) -> Array:
+        return np.array([function(dict(zip(columns, row))) for row in zip(*np.broadcast_arrays(*columns.values()))])
+
+    expected = row_by_row(trial)
+    with suppress(TypeError, ValueError):
+        if np.shape(found := function(dict(trial))) == expected.shape and np.allclose(found, expected, 1e-9, 0):
+            return function
+    return row_by_row
 
 
 def aligned(value: Any, data: Any, along: tuple[int, int] | None = (0, 1)) -> Any:

@@ -5,12 +5,6 @@ import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import TYPE_CHECKING, Any
-
-import numpy as np
-
-if TYPE_CHECKING:
-    from .problem import Problem
 
 Table = Sequence[Sequence[str]]  # the first row is the header
 
@@ -46,6 +40,19 @@ class Card:
         return f'<div class="mathjax_ignore" style="{style}"><p><b>{_literal(self.headline)}</b></p>{body}</div>'
 
 
+class Displayed:
+    """Shows its `card` in a terminal and in a notebook."""
+
+    def card(self) -> Card:
+        raise NotImplementedError
+
+    def __repr__(self) -> str:
+        return self.card().text()
+
+    def _repr_html_(self) -> str:
+        return self.card().html()
+
+
 def _literal(text: str) -> str:
     # Jupyter pairs dollar signs before MathJax looks at classes, but never across an element.
     return escape(text).replace("$", "<span>$</span>")
@@ -66,32 +73,3 @@ def as_html(part: str | Table) -> str:
     cells = [[f"<{t}>{_literal(cell)}</{t}>" for cell in row] for row, t in zip(part, ["th"] + ["td"] * len(part))]
     head, *rows = (f"<tr>{''.join(row)}</tr>" for row in cells)
     return f"<table style='white-space: nowrap'><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"
-
-
-def _distribution(prior: Any) -> str:
-    if not hasattr(prior, "dist"):
-        return type(prior).__name__.removesuffix("_frozen") if hasattr(prior, "rvs") else str(prior)
-    arguments = [f"{value:g}" for value in prior.args] + [f"{k}={v:g}" for k, v in prior.kwds.items()]
-    return f"{prior.dist.name}({', '.join(arguments)})"
-
-
-def describe(problem: "Problem") -> Card:
-    """The data, the error model, and each parameter's bounds and prior."""
-    joint = problem.arguments["joint_priors"]
-    priors = {name: f"{_distribution(prior)} of {', '.join(names)}" for names, prior in joint.items() for name in names}
-    rows = [["parameter", "low", "high", "unit", "prior"]]
-    for name, p in problem.parameters.items():
-        digits = 5 + int(np.log10(max(abs(p.high) / (p.high - p.low), 1)))
-        own = ("flat in log" if p.log else "flat") if p.prior is None else _distribution(p.prior)
-        rows.append([name, *(f"{v:.{digits}g}" for v in (p.low, p.high)), p.unit, priors.get(name, own)])
-    rows += [[name, f"{value:.10g}", f"{value:.10g}", "", "fixed"] for name, value in problem.fixed.items()]
-    notes = [
-        f"Joint prior of {', '.join(names)}: mean {prior.mean.tolist()}, covariance {prior.cov.tolist()}."
-        for names, prior in joint.items()
-        if isinstance(getattr(prior, "cov", None), np.ndarray)
-    ]
-    if count := len(problem.prior.constraints):
-        notes.append(f"Constraints: {count}.")
-    missing = int(np.isnan(problem.data).sum())
-    data = f"{problem.data.size - missing} data" + f" ({missing} missing)" * bool(missing)
-    return Card(f"Problem: {len(problem.names)} model parameters, {data}, errors {problem.noise}", [rows, *notes])

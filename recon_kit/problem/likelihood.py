@@ -26,7 +26,8 @@ class Likelihood:
         self._keep = slice(None) if self.observed.all() else self.observed
         self.target = np.where(self.observed, self.channels(data[None])[0], 0)
         sigma = Groups(aligned(noise.sigma.labels, source, None)) if isinstance(noise.sigma, Groups) else noise.sigma
-        self._sigma = sigma if callable(sigma) else self._known_sigma(aligned(sigma, source, None))
+        self.sigma_function = sigma if callable(sigma) else self._known_sigma(aligned(sigma, source, None))
+        self._middle = np.full((1, len(noise.parameters)), 0.5)
         self._sd: Any = None
         self._whiten: correlation.Whitener | None = None
         if noise.cov is not None:
@@ -61,34 +62,34 @@ class Likelihood:
         return lines[..., order].reshape(-1, len(order)), positions[order]
 
     def _check_sigma(self) -> None:
-        try:
-            sigma = self.sigma(self.target[None], np.full((2, len(self.noise.parameters)), 0.5))
+        try:  # two rows, since one would broadcast along any axis
+            sigma = self.sigma(self.target[None], self._middle.repeat(2, axis=0))[0] + np.zeros(len(self.target))
         except KeyError as error:
             raise ValueError(f"sigma(f, c) uses c[{error}], which the error model does not declare") from None
-        bad = np.flatnonzero(self.observed & ~((sigma[0] > 0) & np.isfinite(sigma[0])))
-        if bad.size:
-            value = np.broadcast_to(sigma[0], self.observed.shape)[bad[0]]
+        if (bad := self.observed & ~((sigma > 0) & np.isfinite(sigma))).any():
             cure = "; relative noise needs a floor where the signal is 0" * callable(self.noise.sigma)
-            raise ValueError(f"sigma must be positive, but is {value:g} at channel {self.name(bad[0])}{cure}")
+            raise ValueError(f"sigma must be positive, but is {sigma[bad][0]:g} at channel {self._name(bad)}{cure}")
 
-    def undefined(self, output: Array) -> Array:
-        """The observed channels (C,) in which an output has no logarithm, if one is needed."""
-        return self.observed & (self.flatten(output[None])[0] <= 0) & self.noise.log
+    def flaw(self, output: Array) -> str:
+        """Why no error parameters could make `output` fit the data, if that is so."""
+        if (bad := self.observed & (self.flatten(output[None])[0] <= 0) & self.noise.log).any():
+            return f"LogNormal needs positive outputs, unlike that at {self._name(bad)}"
+        if (bad := self.observed & (self.sigma(self.channels(output[None]), self._middle)[0] == 0)).any():
+            return f"sigma is 0 at {self._name(bad)}: relative noise needs a floor"
+        return ""
+
+    def _name(self, channels: Array) -> str:
+        """The first of the marked channels, as the user would index it."""
+        index = np.unravel_index(channels.argmax() % int(np.prod(self.shape)), self.shape or (1,))
+        return f"data[{', '.join(map(str, index))}]"
 
     def misses(self, channels: Array) -> Array:
         """`target - channels`, and 0 in the gaps, whatever the model gives there."""
         return np.where(self.observed, self.target - channels, 0)
 
-    def errorless(self, output: Array) -> Array:
-        """Which channels (C,) have a sigma of 0 at `output`, as relative noise has where the signal is 0."""
-        with np.errstate(all="ignore"):
-            sigma = self.sigma(self.channels(output[None]), np.full((1, len(self.noise.parameters)), 0.5))
-        return self.observed & (sigma[0] == 0)
-
-    def name(self, channel: int) -> str:
-        """A channel as the user would index it."""
-        index = np.unravel_index(channel % int(np.prod(self.shape)), self.shape or (1,))
-        return f"data[{', '.join(map(str, index))}]"
+    def in_sigmas(self, channels: Array, sigma: Array) -> Array:
+        """One output's residuals over their sigma, shaped like the data."""
+        return self.unflatten(np.where(self.observed, (self.target - channels) / sigma, np.nan)[None])[0]
 
     def _spread(self, values: Array) -> Array:
         """Flatten (n, *shape) values that hold for the real and the imaginary part alike."""
@@ -100,10 +101,10 @@ class Likelihood:
         flat = values.reshape(len(values), -1)
         return np.hstack([flat.real, flat.imag]) if self.complex else flat
 
+    @np.errstate(invalid="ignore", divide="ignore")
     def channels(self, outputs: Array) -> Array:
         """Outputs (n, *shape) to channels (n, C)."""
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return np.log(self.flatten(outputs)) if self.noise.log else self.flatten(outputs)
+        return np.log(self.flatten(outputs)) if self.noise.log else self.flatten(outputs)
 
     def unflatten(self, flat: Array) -> Array:
         """The inverse of `flatten`."""
@@ -123,7 +124,7 @@ class Likelihood:
     def sigma(self, channels: Array, levels: Array) -> Array:
         """The error scale, with a shape that broadcasts to (n, C)."""
         f = self.outputs(channels)
-        sigma = np.asarray(self._sigma(f, self.values(levels, len(self.shape))))
+        sigma = np.asarray(self.sigma_function(f, self.values(levels, len(self.shape))))
         if np.iscomplexobj(sigma):
             raise ValueError("sigma must be real: for complex outputs use abs(f)")
         sigma = sigma.reshape((1,) * (f.ndim - sigma.ndim) + sigma.shape)
@@ -154,16 +155,14 @@ class Likelihood:
         When errors are Gaussian with a fixed pattern, z is linear in the weights and can be rotated into
         r + 1 numbers, so the cost no longer grows with the channels. Otherwise this returns None.
         """
-        miss = self.target - origin
         if len(basis) + 1 >= self.observed.sum() or (factor := self._overall_factor(origin)) is None:
             return None
-        middle = np.full((1, len(self.noise.parameters)), 0.5)
-        whitened, rest = self.residuals(np.vstack([basis, miss]), middle)
+        whitened, rest = self.residuals(np.vstack([basis, self.target - origin]), self._middle)
         rotated, count = np.transpose(np.linalg.qr(whitened.T, mode="r")), whitened.shape[1]
 
         def residuals(weights: Array, levels: Array) -> tuple[Array, Array]:
-            scale = np.broadcast_to(factor(levels), len(weights))
-            return (rotated[-1] - weights @ rotated[:-1]) / scale[:, None], rest[0] + count * np.log(scale)
+            scale = factor(levels) * np.ones((len(weights), 1))
+            return (rotated[-1] - weights @ rotated[:-1]) / scale, rest[0] + count * np.log(scale[:, 0])
 
         return residuals
 
@@ -171,17 +170,14 @@ class Likelihood:
         """g with sigma = g(levels) * sigma(middle levels) whatever the output, if the error model has one."""
         if type(self.noise).standardize is not Gaussian.standardize or "correlation" in self.noise.parameters:
             return None
+        middle = self.sigma(typical[None], self._middle)
+        first = [self.observed.argmax() % middle.shape[1]]
+
+        def factor(levels: Array) -> Any:
+            return self.sigma(typical[None], levels)[:, first] / middle[:, first] if levels.size else 1.0
+
         levels = np.random.default_rng(0).random((6, len(self.noise.parameters)))
         levels[:3] = np.array([[0.5], [0.001], [0.999]])
-        with np.errstate(all="ignore"):
-            sigma = self.sigma(typical * np.array([[1], [np.nan], [0], [-1], [1e6], [0.5]]), levels)
-            ratio = np.broadcast_to(sigma / sigma[0], (6, len(typical)))[:, self._keep]
-            plain = self.sigma(typical[None], levels) / sigma[0]
-        if not np.allclose(ratio, ratio[:, :1], rtol=1e-12, atol=0):
-            return None
-        first = int(np.argmax(self.observed)) % sigma.shape[1]
-        if not np.allclose(ratio[:, 0], plain[:, first], rtol=1e-12, atol=0):
-            return None
-        if not self.noise.parameters:
-            return lambda levels: 1.0
-        return lambda levels: self.sigma(typical[None], levels)[:, first] / sigma[0, first]
+        odd = typical * np.array([[1], [np.nan], [0], [-1], [1e6], [0.5]])
+        agrees = np.isclose(self.sigma(odd, levels), factor(levels) * middle, rtol=1e-12, atol=0)
+        return factor if (agrees | ~self.observed).all() else None

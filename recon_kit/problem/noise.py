@@ -11,6 +11,7 @@ from .arrays import Array
 from .parameter import Parameter, split_declared
 
 Levels = dict[str, Any]
+Declared = Mapping[str, Any] | None
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 
 
@@ -37,13 +38,11 @@ class ErrorModel:
     cov: Any = None
     correlated = False
 
-    def __init__(self, sigma: Any, parameters: Mapping[str, Any] | None = None, *, groups: Any = None) -> None:
+    def __init__(self, sigma: Any, parameters: Declared = None, *, groups: Any = None) -> None:
         self.parameters, self.fixed = split_declared(parameters or {})
         if groups is not None and not isinstance(sigma, Parameter):
             raise TypeError("groups needs sigma to be a Parameter, which each group gets a copy of")
         if isinstance(sigma, Parameter):
-            if sigma.low < 0:
-                raise ValueError(f"sigma must be positive, but its lower bound is {sigma.low:g}")
             self.sigma: Any = Groups("" if groups is None else groups)
             for name in self.sigma.members:
                 self._declare(name, sigma)
@@ -56,9 +55,7 @@ class ErrorModel:
         if name in self.parameters or name in self.fixed:
             raise ValueError(f"the name {name!r} is used twice in the error model")
         free, fixed = split_declared({name: value})
-        if any(bound <= 0 for bound in [*fixed.values(), *(p.high for p in free.values())]) or any(
-            p.low < 0 for p in free.values()
-        ):
+        if free[name].low < 0 if free else value <= 0:
             raise ValueError(f"{name} must be positive, not {value!r}")
         self.parameters |= free
         self.fixed |= fixed
@@ -104,7 +101,7 @@ class Gaussian(ErrorModel):
     def __init__(
         self,
         sigma: Any = None,
-        parameters: Mapping[str, Any] | None = None,
+        parameters: Declared = None,
         *,
         groups: Any = None,
         cov: Any = None,
@@ -137,9 +134,7 @@ class LogNormal(Gaussian):
 class StudentT(ErrorModel):
     """Errors of scale `sigma` whose heavy tails tolerate outliers. `dof` is a number or a `Parameter`."""
 
-    def __init__(
-        self, sigma: Any, parameters: Mapping[str, Any] | None = None, *, dof: Any = 4, groups: Any = None
-    ) -> None:
+    def __init__(self, sigma: Any, parameters: Declared = None, *, dof: Any = 4, groups: Any = None) -> None:
         super().__init__(sigma, parameters, groups=groups)
         self._declare("dof", dof)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
 from numbers import Real
 from typing import Any
 
@@ -39,26 +40,24 @@ class Parameter:
             continuous = hasattr(self.prior, "logpdf") and hasattr(self.prior, "support")
             if not continuous or getattr(self.prior, "numargs", False) or np.ndim(self.prior.support()) > 1:
                 raise TypeError("prior must be one continuous scipy.stats distribution, such as norm(0, 1)")
-            mass = abs(np.diff(self._tail(low, high)[0])[0])
-            if not mass > 1e-100:
+            if not (mass := np.ptp(self._tail()[0])) > 1e-100:
                 raise ValueError(f"the prior has no mass between the bounds {low:g} and {high:g}")
-            object.__setattr__(self, "log_mass", float(np.log(mass)))
-            support = self.prior.support()
-            low, high = max(low, float(support[0])), min(high, float(support[1]))
-        object.__setattr__(self, "low", low)
-        object.__setattr__(self, "high", high)
+            low, high = np.clip([low, high], *self.prior.support()).tolist()
+            vars(self).update(log_mass=float(np.log(mass)))
+        vars(self).update(low=low, high=high)  # frozen from here on
 
-    def _tail(self, low: float, high: float) -> tuple[Array, Any]:
+    def _tail(self) -> tuple[Array, Any]:
         """Probabilities of the bounds and their inverse function, from the end that keeps their digits."""
-        names = ("sf", "isf", "ccdf", "iccdf") if self.prior.cdf(low) > 0.5 else ("cdf", "ppf", "cdf", "icdf")
+        names = ("sf", "isf", "ccdf", "iccdf") if self.prior.cdf(self.low) > 0.5 else ("cdf", "ppf", "cdf", "icdf")
         forward, inverse = names[:2] if hasattr(self.prior, "ppf") else names[2:]
-        return getattr(self.prior, forward)(np.array([low, high])), getattr(self.prior, inverse)
+        return getattr(self.prior, forward)(np.array([self.low, self.high], float)), getattr(self.prior, inverse)
 
-    @property
+    @cached_property
     def span(self) -> float:
         """The distance between the bounds in the declared scale."""
         return float(np.log(self.high / self.low)) if self.log else self.high - self.low
 
+    @np.errstate(invalid="ignore", divide="ignore")
     def to_unit(self, value: Any) -> Any:
         """Physical values to [0, 1], linear in the declared scale."""
         return (np.log(value / self.low) if self.log else value - self.low) / self.span
@@ -68,11 +67,15 @@ class Parameter:
         value = self.low * np.exp(unit * self.span) if self.log else self.low + unit * self.span
         return np.minimum(value, self.high)  # rounding must not cross the bound
 
+    def slope(self, unit: float) -> float:
+        """The derivative of `from_unit`."""
+        return self.span * (self.low * np.exp(unit * self.span) if self.log else 1)
+
     def unit_quantile(self, level: Array) -> Array:
         """Quantiles of the truncated prior, in unit coordinates."""
         if self.prior is None:
             return level
-        (first, last), inverse = self._tail(self.low, self.high)
+        (first, last), inverse = self._tail()
         return self.to_unit(np.clip(inverse(first + level * (last - first)), self.low, self.high))
 
 

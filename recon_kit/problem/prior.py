@@ -6,10 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from .arrays import Array
+from .arrays import Array, by_columns
 from .parameter import Parameter
 
 Constraint = Callable[[dict[str, Any]], Any]
+JointPriors = Mapping[tuple[str, ...], Any]
+TRIES = 100_000  # random points, after which a prior counts as empty
+
+
+def is_normal(joint_prior: Any) -> bool:
+    """Whether it has a `mean` and a `cov` that say everything."""
+    return isinstance(getattr(joint_prior, "cov", None), np.ndarray)
 
 
 def _logpdf(prior: Any) -> Callable[[Array], Array]:
@@ -24,27 +31,20 @@ class Prior:
     """Points are rows of unit coordinates: the model's `d` free parameters, then the error model's."""
 
     def __init__(
-        self,
-        parameters: Mapping[str, Parameter],
-        d: int,
-        fixed: Mapping[str, float],
-        joint: Mapping[tuple[str, ...], Any],
-        constraints: Sequence[Constraint],
+        self, free: Mapping[str, Parameter], d: int, fixed: dict, joint: JointPriors, constraints: Sequence[Constraint]
     ) -> None:
-        self.names, self.parameters, self.d, self.fixed = (list(parameters), list(parameters.values()), d, fixed)
-        self._scales = np.array([[p.low, p.high, p.span, p.log] for p in self.parameters]).T
-        self.factors = [([i], _logpdf(p.prior)) for i, p in enumerate(self.parameters) if p.prior is not None]
+        self.names, self.parameters, self.d, self.fixed = list(free), list(free.values()), d, fixed
         self.joint = [(self._columns(names, prior), prior) for names, prior in joint.items()]
-        self.factors += [(columns, _logpdf(prior)) for columns, prior in self.joint]
+        marginal = [([i], p.prior) for i, p in enumerate(self.parameters) if p.prior is not None]
+        self.factors = [(columns, _logpdf(prior)) for columns, prior in marginal + self.joint]
         given = [i for columns, _ in self.factors for i in columns]
         if twice := {self.names[i] for i in given if given.count(i) > 1}:
             raise ValueError(f"{sorted(twice)} have more than one prior: give each parameter just one")
-        # A density in physical units gains dx/du on the cube, whose logarithm is linear in u.
-        stretched = [(i in given, p) for i, p in enumerate(self.parameters)]
-        self.tilt = np.array([p.span if has and p.log else 0.0 for has, p in stretched])
-        self.log_stretch = sum(np.log(p.span * (p.low if p.log else 1)) for has, p in stretched if has)
+        # A density in physical units gains dx/du on the cube, whose logarithm is `log_stretch + tilt @ u`.
+        self.tilt = np.array([p.span * (p.log and i in given) for i, p in enumerate(self.parameters)])
+        self.log_stretch = sum(np.log(self.parameters[i].slope(0.0)) for i in given)
         self._offset = self.log_stretch - sum(p.log_mass for p in self.parameters)
-        self.constraints = [self._batched(constraint) for constraint in constraints]
+        self.constraints = [self._checked(constraint) for constraint in constraints]
         self.draw(1, np.random.default_rng(0))  # refuse an empty prior now
 
     def _columns(self, names: tuple[str, ...], prior: Any) -> list[int]:
@@ -56,55 +56,38 @@ class Prior:
             raise ValueError(f"joint prior on {names!r} has {size} dimensions, not {len(names)}")
         return [self.names.index(name) for name in names]
 
-    def _batched(self, constraint: Constraint) -> Callable[[Array], Array]:
-        """Test all points at once if the constraint allows it, as `a < b` does and `a < b < c` does not."""
-
-        def one_by_one(points: Array) -> Array:
-            return np.array([bool(constraint(self.params(point))) for point in points], dtype=bool)
-
-        def at_once(points: Array) -> Array:
-            return np.asarray(constraint(self.params(points)), dtype=bool)
-
-        if not callable(constraint):
-            raise TypeError(f"a constraint must be a function of the parameters, not {constraint!r}")
+    def _checked(self, constraint: Constraint) -> Constraint:
         trial = np.random.default_rng(0).random((256, self.d))
         try:
-            answer = constraint(self.params(trial[0]))
+            answer = constraint(self.params(trial[0])) if callable(constraint) else constraint
         except KeyError as error:
             raise ValueError(f"a constraint uses {error}, which is not a parameter of the model") from None
-        if not isinstance(answer, bool | np.bool_):
-            raise TypeError(f"a constraint must return True or False, not {answer!r}")
-        expected = one_by_one(trial)
-        try:
-            return at_once if np.array_equal(at_once(trial), expected) else one_by_one
-        except (TypeError, ValueError):
-            return one_by_one
+        if not callable(constraint) or not isinstance(answer, bool | np.bool_):
+            raise TypeError(f"a constraint must be a function that returns True or False, not {answer!r}")
+        return by_columns(constraint, self.params(trial))
 
     def physical(self, points: Array) -> Array:
         """Unit coordinates (..., leading parameters) in physical units."""
-        low, high, span, log = self._scales[:, : points.shape[-1]]
-        steps = points * span
-        values = np.where(log, low * np.exp(steps * log), low + steps) if log.any() else low + steps
-        return np.minimum(values, high)  # rounding must not cross the bound
+        return np.array([p.from_unit(unit) for p, unit in zip(self.parameters, points.T)]).T
 
     def params(self, points: Array) -> dict[str, Any]:
         """What the model is called with: floats for one point, columns for rows of points."""
         values = self.physical(points[..., : self.d])
-        return {**dict(zip(self.names, values.tolist() if values.ndim == 1 else values.T)), **self.fixed}
+        return dict(zip(self.names, values.tolist() if values.ndim == 1 else values.T)) | self.fixed
 
     def allows(self, points: Array) -> Array:
         """Which rows lie in the cube and meet the constraints."""
         allowed = np.asarray(((points >= 0) & (points <= 1)).all(axis=1))
         for constraint in self.constraints:
-            allowed[allowed] = constraint(points[allowed])
+            allowed[allowed] = constraint(self.params(points[allowed]))
         return allowed
 
     def log_density(self, points: Array) -> Array:
         """The smooth part of the log density: neither bounds, nor constraints, nor `log_mass`."""
         total = points @ self.tilt + self._offset
-        if self.factors:
-            values = self.physical(points.clip(1e-14, 1 - 1e-14))  # a density may be 0 or infinite on a bound
-            total += sum(logpdf(values[:, columns]).reshape(-1) for columns, logpdf in self.factors)
+        for columns, logpdf in self.factors:
+            unit = points[:, columns].clip(1e-14, 1 - 1e-14)  # a density may be 0 or infinite on a bound
+            total += logpdf(np.array([self.parameters[i].from_unit(u) for i, u in zip(columns, unit.T)]).T).ravel()
         return total
 
     def quantiles(self, levels: Array) -> Array:
@@ -115,21 +98,18 @@ class Prior:
         """The allowed ones among n draws that ignore constraints and the joint priors' bounds."""
         points = self.quantiles(rng.random((n, len(self.names))))
         for columns, prior in self.joint:
-            values = np.reshape(prior.rvs(size=n, random_state=rng), (n, -1))
-            with np.errstate(invalid="ignore", divide="ignore"):
-                points[:, columns] = np.transpose([self.parameters[i].to_unit(v) for i, v in zip(columns, values.T)])
+            for i, values in zip(columns, np.reshape(prior.rvs(size=n, random_state=rng), (n, -1)).T):
+                points[:, i] = self.parameters[i].to_unit(values)
         return points[self.allows(points)]
 
     def draw(self, n: int, rng: np.random.Generator) -> Array:
         """n independent draws, with repeats if the allowed part of the cube is tiny."""
-        points = np.empty((0, len(self.names)))
-        for size in (n + 8, 10 * n + 500, 100_000):
-            points = np.vstack([points, self._propose(size, rng)])
-            if len(points) >= n:
-                break
+        points = self._propose(n + 8, rng)
+        for size in (10 * n + 500, TRIES):
+            points = np.vstack([points, self._propose(size, rng)]) if len(points) < n else points
         if not len(points):
             cause = "meets the constraints" if self.constraints else "of the joint prior lies within the bounds"
-            raise ValueError(f"none of 100,000 random points {cause}: the prior has no mass there")
+            raise ValueError(f"none of {TRIES:,} random points {cause}: the prior has no mass there")
         return np.resize(points, (n, len(self.names)))
 
     @cached_property
@@ -137,8 +117,8 @@ class Prior:
         """The mixed second derivatives of -log density that normal joint priors bring, without which descent crawls."""
         matrix = np.zeros((len(self.names),) * 2)
         for columns, prior in self.joint:
-            span, log = self._scales[2:, columns]
-            if isinstance(getattr(prior, "cov", None), np.ndarray) and not log.any():
+            span = [self.parameters[i].span for i in columns]
+            if is_normal(prior) and not self.tilt[columns].any():
                 matrix[np.ix_(columns, columns)] = np.linalg.pinv(prior.cov / np.outer(span, span))
         return matrix - np.diag(np.diag(matrix))
 
@@ -147,15 +127,8 @@ class Prior:
         """Each parameter's standard deviation."""
         return self.draw(4000, np.random.default_rng(0)).std(axis=0) + 1e-12
 
-    @property
-    def extent(self) -> Array:
-        """How much of its range each model parameter's prior really uses: 1 if it is flat."""
-        return np.minimum(self.spread[: self.d] * np.sqrt(12), 1)
-
     @cached_property
     def log_mass(self) -> tuple[float, float]:
         """The log of the mass that bounds and constraints leave of `log_density`, and its standard error."""
-        if not self.joint and not self.constraints:
-            return 0.0, 0.0
-        kept = max(len(self._propose(100_000, np.random.default_rng(0))), 1)
-        return float(np.log(kept / 100_000)), float(np.sqrt(1 / kept - 1 / 100_000))
+        kept = max(len(self._propose(TRIES, np.random.default_rng(0))), 1) if self.joint or self.constraints else TRIES
+        return float(np.log(kept / TRIES)), float(np.sqrt(1 / kept - 1 / TRIES))

@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, aligned, as_numbers
+from .display import Card, Displayed
 from .likelihood import Likelihood
 from .noise import ErrorModel, Gaussian
 from .parameter import Parameter, split_declared
-from .prior import Constraint, Prior
+from .prior import Constraint, JointPriors, Prior, is_normal
 
 MAX_PARAMETERS = 30
 MAX_ERROR_PARAMETERS = 20
 MAX_CHANNELS = 100_000
 
 
-class Problem:
+class Problem(Displayed):
     """Parameters, priors, data and error model, as one immutable value.
 
     `parameters` maps names to a `Parameter`, a pair of bounds or a fixed number. `data` is array-like, real
@@ -33,7 +34,7 @@ class Problem:
         noise: ErrorModel | None = None,
         *,
         x: Any = None,
-        joint_priors: Mapping[tuple[str, ...], Any] | None = None,
+        joint_priors: JointPriors | None = None,
         constraints: Sequence[Constraint] = (),
         x_label: str = "",
         y_label: str = "",
@@ -51,17 +52,15 @@ class Problem:
         constraints = (constraints,) if callable(constraints) else tuple(constraints)
         self.prior = Prior(self.parameters, len(free), fixed, joint_priors or {}, constraints)
         self.likelihood = Likelihood(self.noise, self.data, self.x, data)
-        self.arguments: Mapping[str, Any] = MappingProxyType(
-            {
-                "parameters": {name: (free | fixed)[name] for name in parameters},
-                "data": data.copy() if hasattr(data, "axes") else self.data,
-                "noise": noise,
-                "x": aligned(x, data).copy() if hasattr(x, "axes") else self.x,
-                "joint_priors": dict(joint_priors or {}),
-                "constraints": constraints,
-                "x_label": self.x_label,
-                "y_label": self.y_label,
-            }
+        self.arguments = dict[str, Any](
+            parameters={name: (free | fixed)[name] for name in parameters},
+            data=data.copy() if hasattr(data, "axes") else self.data,
+            noise=noise,
+            x=aligned(x, data).copy() if hasattr(x, "axes") else self.x,
+            joint_priors=dict(joint_priors or {}),
+            constraints=constraints,
+            x_label=self.x_label,
+            y_label=self.y_label,
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -84,8 +83,7 @@ class Problem:
         names = self.names if names is None else names
         if missing := [name for name in names if name not in params]:
             raise ValueError(f"no value for the parameters {missing}")
-        with np.errstate(invalid="ignore", divide="ignore"):
-            columns = [self.parameters[name].to_unit(as_numbers(params[name], name).ravel()) for name in names]
+        columns = [self.parameters[name].to_unit(as_numbers(params[name], name).ravel()) for name in names]
         return np.column_stack(np.broadcast_arrays(*columns))
 
     def read_output(self, output: Any, what: str = "the model's output") -> Array:
@@ -112,15 +110,32 @@ class Problem:
         stretch = point @ self.prior.tilt + self.prior.log_stretch
         return float((self.prior.log_density(point) - stretch - rest)[0] - (z**2).sum() / 2)
 
-    def __repr__(self) -> str:
-        from .display import describe
+    def card(self) -> Card:
+        """The data, the error model, and each parameter's bounds and prior."""
+        joint = {", ".join(names): (names, prior) for names, prior in self.arguments["joint_priors"].items()}
+        priors = {name: f"{_distribution(prior)} of {key}" for key, (names, prior) in joint.items() for name in names}
+        rows = [["parameter", "low", "high", "unit", "prior"]]
+        for name, p in self.parameters.items():
+            digits = 5 + int(np.log10(max(abs(p.high) / (p.high - p.low), 1)))
+            own = ("flat in log" if p.log else "flat") if p.prior is None else _distribution(p.prior)
+            rows.append([name, f"{p.low:.{digits}g}", f"{p.high:.{digits}g}", p.unit, priors.get(name, own)])
+        rows += [[name, f"{value:.10g}", f"{value:.10g}", "", "fixed"] for name, value in self.fixed.items()]
+        notes = [
+            f"Joint prior of {key}: mean {prior.mean.tolist()}, covariance {prior.cov.tolist()}."
+            for key, (_, prior) in joint.items()
+            if is_normal(prior)
+        ]
+        notes += [f"Constraints: {len(self.prior.constraints)}."] * bool(self.prior.constraints)
+        missing = int(np.isnan(self.data).sum())
+        data = f"{self.data.size - missing} data" + f" ({missing} missing)" * bool(missing)
+        return Card(f"Problem: {len(self.names)} model parameters, {data}, errors {self.noise}", [rows, *notes])
 
-        return describe(self).text()
 
-    def _repr_html_(self) -> str:
-        from .display import describe
-
-        return describe(self).html()
+def _distribution(prior: Any) -> str:
+    if not hasattr(prior, "dist"):
+        return type(prior).__name__.removesuffix("_frozen") if hasattr(prior, "rvs") else str(prior)
+    arguments = [f"{value:g}" for value in prior.args] + [f"{k}={v:g}" for k, v in prior.kwds.items()]
+    return f"{prior.dist.name}({', '.join(arguments)})"
 
 
 def _checked_data(data: Any) -> Array:

@@ -1,6 +1,5 @@
 """Markov chains on emcee: independence proposals from the fitted mixture, and differential evolution."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import emcee
@@ -13,24 +12,12 @@ from .proposal import Particles, Proposal, adapt
 
 WALKERS = 512
 BURN_IN = 8
-MAX_ESS = 1_000_000
 
 
 class _Ensemble(emcee.EnsembleSampler):
     def compute_log_prob(self, coords: Array) -> tuple[Array, None]:
         """emcee's own unpacks the result walker by walker, which takes longer than our density."""
         return self.log_prob_fn(coords), None
-
-
-@dataclass(frozen=True)
-class Chain:
-    """Unit coordinates (steps, walkers, D), with their log densities and what is known of their quality."""
-
-    points: Array
-    log_p: Array
-    ess: Array  # for each parameter
-    log_evidence: float
-    log_evidence_error: float
 
 
 def effective_samples(chain: Array) -> Array:
@@ -69,29 +56,26 @@ def walk(density: Density, particles: Particles, ess: int, limit: int, rng: np.r
         steps = int(min(sampler.iteration * min(1.1 * ess / max(have, 1) - 1, 2), limit - sampler.iteration)) + 1
 
 
-def run_chain(density: Density, optima: Array, ess: int, least: int, rng: np.random.Generator) -> Chain:
-    """Sample `density`, whose modes are among `optima`."""
-    if not isinstance(ess, int | float | np.integer) or not 1 <= ess <= MAX_ESS:
-        raise ValueError(f"ess must be a number from 1 to {MAX_ESS:,}, not {ess!r}")
-    ess, n = max(int(ess), least), int(max(6000, 400 * optima.shape[1]) * density.thrift)
+def run_chain(density: Density, optima: Array, ess: int, rng: np.random.Generator) -> tuple[Array, Array, Particles]:
+    """Sample `density`, whose modes are among `optima`: the chain (steps, walkers, D), its log density, its start."""
+    n = int(max(6000, 400 * optima.shape[1]) * density.thrift)
     particles = adapt(density, Proposal.around(density, optima, rng, 192), rng, n, range(4, 12), 0.35)
     if not particles.weights.any():
         raise ValueError("the posterior is zero or undefined wherever it was tried: check the model and sigma")
     for patience in (12, 30, 100):
-        points, log_p = walk(density, particles, ess, patience * max(ess, 4000) // WALKERS, rng)
-        if effective_samples(points).min() >= ess:
+        chain, log_p = walk(density, particles, ess, patience * max(ess, 4000) // WALKERS, rng)
+        if effective_samples(chain).min() >= ess:
             break
         # A slow chain has found what the proposal lacks, so learn from it.
-        visited = points[len(points) // 2 :].reshape(-1, points.shape[2])
-        visited = visited[rng.choice(len(visited), 4 * n)]
-        old = particles.proposal
-        mixed = Proposal(
-            [*old.mixtures, Mixture(visited, np.ones(len(visited)), rng, 32)], np.append(old.shares, 3) / 4
-        )
-        particles = Particles.of(density, mixed, 4 * n, rng)
-    # Fresh draws: those that selected the proposal would flatter it.
+        visited, old = rng.choice(np.vstack(list(chain[len(chain) // 2 :])), 4 * n), particles.proposal
+        lacking = Mixture(visited, np.ones(len(visited)), rng, 32)
+        particles = Particles.of(density, Proposal([*old.mixtures, lacking], np.append(old.shares, 3) / 4), 4 * n, rng)
+    return chain, log_p, particles
+
+
+def evidence(density: Density, particles: Particles, rng: np.random.Generator) -> tuple[float, float]:
+    """The log evidence and its error, from fresh draws: those that selected the proposal would flatter it."""
     fresh = Particles.of(density, particles.proposal, int(min(2000 / max(particles.efficiency, 1e-3), 50_000)), rng)
-    log_mass, mass_error = density.prior.log_mass
-    error = np.sqrt(max(1 / fresh.efficiency - 1, 0) / len(fresh.points) + mass_error**2)
-    log_evidence = log_sum_exp(fresh.log_weights) - np.log(len(fresh.points)) - log_mass
-    return Chain(points, log_p, effective_samples(points), float(log_evidence), float(error))
+    (log_mass, mass_error), n = density.prior.log_mass, len(fresh.points)
+    error = np.sqrt(max(1 / fresh.efficiency - 1, 0) / n + mass_error**2)
+    return float(log_sum_exp(fresh.log_weights) - np.log(n) - log_mass), float(error)

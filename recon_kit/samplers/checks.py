@@ -2,15 +2,13 @@
 they are, but that the posterior deserves a second look."""
 
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from ..problem import Array, Problem
-from .chain import Chain
 from .misfit import Misfit
-
-MIN_ESS = 400
 
 
 @dataclass(frozen=True)
@@ -18,9 +16,9 @@ class Check:
     """One row of `Posterior.checks`."""
 
     name: str
-    value: float
-    limit: float
-    verdict: str
+    value: float = np.nan
+    limit: float = np.nan
+    verdict: str = "not checked"
     remedy: str = ""
 
     @classmethod
@@ -32,16 +30,13 @@ class Check:
 
 def split_modes(points: Array) -> Array:
     """Label each sample with its mode, the heaviest being 0. Modes are apart where a marginal has a valley."""
-    groups, found = [np.arange(len(points))], []
-    while groups:
-        rows = groups.pop()
+
+    def split(rows: Array) -> list[Array]:
         cut = _valley(points[rows]) if len(rows) > 0.01 * len(points) + 200 else None
-        if cut is None:
-            found.append(rows)
-        else:
-            groups += [rows[cut], rows[~cut]]
+        return [rows] if cut is None else split(rows[cut]) + split(rows[~cut])
+
     labels = np.empty(len(points), dtype=int)
-    for label, rows in enumerate(sorted(found, key=len, reverse=True)):
+    for label, rows in enumerate(sorted(split(np.arange(len(points))), key=len, reverse=True)):
         labels[rows] = label
     return labels
 
@@ -65,10 +60,8 @@ def _bounds(problem: Problem, points: Array, informed: Array) -> Check:
     """The density at a bound, times the standard deviation: 0.4 for a normal that is centred on it."""
     reach = 0.25 * points.std(axis=0)
     density = 4 * np.array([(points < reach).mean(axis=0), (points > 1 - reach).mean(axis=0)]) * informed
-    sides = [(name, side) for side in ("lower", "upper") for name in problem.parameters]
-    places = [
-        f"{n} {'sits on' if v > 0.3 else 'reaches'} its {side} bound" for (n, side), v in zip(sides, density.flat)
-    ]
+    ends = zip(product(("lower", "upper"), problem.parameters), density.flat)
+    places = [f"{name} {'sits on' if value > 0.3 else 'reaches'} its {side} bound" for (side, name), value in ends]
     remedy = f"{_listed(places, density.ravel() > 0.1)}: widen the bound unless it is physical, and quote the interval."
     return Check.of("mass on a bound", density.max(), 0.1, remedy)
 
@@ -89,10 +82,9 @@ def _ridge(names: list[str], points: Array) -> Check:
     return Check.of("ridge", multiple.max(), 0.99, remedy)
 
 
-def chain_checks(problem: Problem, chain: Chain, modes: Array, misfit: Misfit, ess: float) -> list[Check]:
+def chain_checks(problem: Problem, points: Array, modes: Array, misfit: Misfit, ess: float, needed: int) -> list[Check]:
     """The checks that need only the samples and the best fit."""
-    points, names = chain.points.reshape(-1, chain.points.shape[2]), list(problem.parameters)
-    main, needed = points[modes == 0], max(ess, MIN_ESS)
+    main, names = points[modes == 0], list(problem.parameters)
     kept = main.std(axis=0) / problem.prior.spread
     slow = "The chain mixes too slowly: remove a redundant parameter, narrow the bounds or declare log=True."
     vague = f"The data say little about {_listed(names, kept > 0.8)}: the result mostly repeats the prior."
@@ -106,7 +98,7 @@ def chain_checks(problem: Problem, chain: Chain, modes: Array, misfit: Misfit, e
         "model, or use Gaussian(..., correlation=Parameter(...))."
     )
     return [
-        Check.of("independent samples", chain.ess.min(), needed, slow, "fail", bad=chain.ess.min() < needed),
+        Check.of("independent samples", ess, needed, slow, "fail", bad=ess < needed),
         _bounds(problem, points, kept < 0.9),
         Check.of("set by the prior", kept.max(), 0.8, vague),
         _ridge(names, main),

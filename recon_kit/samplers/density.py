@@ -1,65 +1,37 @@
 """The log posterior on the unit cube, for any stand-in for the simulator."""
 
 from collections.abc import Callable
-from typing import Any, Protocol
 
 import numpy as np
 
-from ..problem import Array, Problem
-from ..problem.arrays import in_blocks
+from ..problem import Array, Problem, in_blocks
+from ..problem.likelihood import Residuals
 
 
-class Forward(Protocol):
-    """A map from the model's unit coordinates (n, d) to r numbers that determine the output."""
+class Forward:
+    """A map from the model's unit coordinates (n, d) to `channels` (n, C), by way of r *weights*.
 
-    problem: Problem
-    width: int  # how many residuals there are
+    Here the weights are the misses of the data; an emulator has far fewer. `residuals` takes them in place of the
+    misses, and gives `width` numbers.
+    """
+
+    def __init__(self, problem: Problem, channels: Callable[[Array], Array]) -> None:
+        self.problem, self.channels = problem, channels
+        self.width = len(problem.likelihood.target)
+        self.residuals: Residuals = problem.likelihood.residuals
 
     def weights(self, points: Array) -> Array:
         """(n, r)."""
-
-    def slopes(self, points: Array) -> Array:
-        """The derivatives of the weights, (n, d, r)."""
-
-    def residuals(self, weights: Array, levels: Array) -> tuple[Array, Array]:
-        """As `Likelihood.residuals`."""
-
-    def channels(self, points: Array) -> Array:
-        """The output, (n, C)."""
-
-
-class ExactModel:
-    """The model itself as a `Forward`, whose weights are the misses of the data."""
-
-    def __init__(self, problem: Problem, model: Callable[..., Any], vectorized: bool = False) -> None:
-        self.problem, self.model, self.vectorized, self.calls = problem, model, vectorized, 0
-        self.width, self.residuals = len(problem.likelihood.target), problem.likelihood.residuals
-
-    def channels(self, points: Array) -> Array:
-        problem, shape = self.problem, (len(points), *self.problem.data.shape)
-        self.calls += len(points)
-        if self.vectorized:
-            params = {k: v[:, None] if np.ndim(v) else v for k, v in problem.prior.params(points).items()}
-            outputs = np.asarray(self.model(params))
-            if outputs.shape != shape and (outputs.size != np.prod(shape) or problem.data.size > 1):
-                raise ValueError(f"a vectorized model must return the shape {shape}, not {outputs.shape}")
-            problem.read_output(outputs.reshape(shape)[0])
-        else:
-            rows = problem.prior.physical(points).tolist()
-            results = (self.model(dict(zip(problem.names, row), **problem.fixed)) for row in rows)
-            outputs = np.array([problem.read_output(r.values if hasattr(r, "jacobian") else r) for r in results])
-        return problem.likelihood.channels(outputs.reshape(shape))
-
-    def weights(self, points: Array) -> Array:
         return self.problem.likelihood.misses(self.channels(points))
 
     def slopes(self, points: Array) -> Array:
+        """The derivatives of the weights, (n, d, r)."""
         n, d = points.shape
         steps = np.where(points < 0.5, 1e-7, -1e-7)[:, :, None]
-        moved = (points[:, None] + steps * np.eye(d)).reshape(-1, d)
-        turn = np.where(self.problem.prior.allows(moved), 1, -1).reshape(n, d, 1)  # away from a constraint
-        moved = np.clip(points[:, None] + turn * steps * np.eye(d), 0, 1).reshape(-1, d)
-        return (self.weights(moved).reshape(n, d, -1) - self.weights(points)[:, None]) / (turn * steps)
+        allowed = self.problem.prior.allows((points[:, None] + steps * np.eye(d)).reshape(-1, d))
+        steps = np.where(allowed.reshape(n, d, 1), steps, -steps)  # away from a constraint
+        moved = np.clip(points[:, None] + steps * np.eye(d), 0, 1).reshape(-1, d)
+        return (self.weights(moved).reshape(n, d, -1) - self.weights(points)[:, None]) / steps
 
 
 class Density:

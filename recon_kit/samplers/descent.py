@@ -1,52 +1,27 @@
 """Levenberg-Marquardt with geodesic acceleration (Transtrum and Sethna), from many starts at once."""
 
-from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from ..problem import Array
-from ..problem.arrays import in_blocks
+from ..problem import Array, in_blocks
 from .density import Density
+
+Box = tuple[Any, Any]
 
 
 def descend(
-    density: Density,
-    starts: Array,
-    low: Any = 0.0,
-    high: Any = 1.0,
-    *,
-    hold: Literal["model", "levels", None] = None,
-    shift: Array | None = None,
-    push: Array | None = None,
-    steps: int = 40,
-    tolerance: float = 1e-3,
+    density: Density, starts: Array, steps: int, tolerance: float, box: Box = (0.0, 1.0), perturb: Box | None = None
 ) -> tuple[Array, Array]:
-    """Minimise -log density within a box from each start. Returns the points and their costs.
+    """Minimise -log density from each start, within the (low, high) of `box`. Returns the points and their costs.
 
-    `hold` keeps the model's or the error parameters as they are.
-    `shift` (n, K) is subtracted from the residuals, and `push` (n, D) is a force, against which a weak
-    spring holds each point to its start.
+    `perturb` holds a shift (n, K) that is subtracted from the residuals, and a push (n, D): a force, against which a
+    weak spring holds each point to its start.
     """
-    held = np.repeat([hold == "model", hold == "levels"], [density.d, starts.shape[1] - density.d])
-    low, high, steps = np.where(held, starts, low), np.where(held, starts, high), steps * (not held.all())
-    shift = np.zeros((len(starts), 1)) if shift is None else shift
-    anchor, push = (0.0, np.zeros_like(starts)) if push is None else (4.0, push)
-    block = partial(_descend, density, anchor, steps, tolerance)
-    return in_blocks(block, density.forward.width * starts.shape[1], starts, low, high, shift, push)
+    low, high = (np.broadcast_to(bound, starts.shape) for bound in box)
+    shift, push = perturb or (np.zeros((len(starts), 1)), np.zeros_like(starts))
+    anchor, eye = 4.0 if perturb else 0.0, np.eye(starts.shape[1])
 
-
-def _descend(
-    density: Density,
-    anchor: float,
-    steps: int,
-    tolerance: float,
-    starts: Array,
-    low: Array,
-    high: Array,
-    shift: Array,
-    push: Array,
-) -> tuple[Array, Array]:
     def evaluate(points: Array, rows: Array) -> tuple[Array, Array]:
         z, rest = density.terms(points)
         z = z - shift[rows]
@@ -62,44 +37,55 @@ def _descend(
             trial[outside] = (fallback + fraction * (trial - fallback))[outside]
         return trial
 
-    points, eye = starts.copy(), np.eye(starts.shape[1])
-    z, cost = evaluate(points, np.arange(len(points)))
-    damping, rows = np.full(len(points), 1e-3), np.flatnonzero(np.isfinite(cost))
-    for _ in range(steps):
-        if not len(rows):
-            break
-        here = points[rows]
-        jacobian, gradient, hessian = density.linearize(here, z[rows])
+    def step(here: Array, z: Array, ridge: Array, rows: Array) -> Array:
+        jacobian, gradient, hessian = density.linearize(here, z)
         gradient += anchor * (here - starts[rows]) - push[rows]
         free = ~(((here <= low[rows]) & (gradient >= 0)) | ((here >= high[rows]) & (gradient <= 0)))
         hessian = (hessian + anchor * eye) * (free[:, :, None] & free[:, None])
-        # Damping by the cost of the residuals keeps the steps short until the fit is good, in any units.
-        ridge = damping[rows] * (1 + (z[rows] ** 2).sum(axis=1)) + 1e-9
         diagonal = np.einsum("nii->ni", hessian) * 1e-14 + ridge[:, None]
         inverse = np.linalg.inv(hessian + diagonal[:, :, None] * eye) * free[:, None]
         velocity = allowed(here - np.einsum("nij,nj->ni", inverse, gradient), here, rows) - here
-        bend = (evaluate(allowed(here + 0.2 * velocity, here, rows), rows)[0] - z[rows]) / 0.2
+        bend = (evaluate(allowed(here + 0.2 * velocity, here, rows), rows)[0] - z) / 0.2
         bend = (bend - np.einsum("nik,ni->nk", jacobian, velocity)) / 0.2
         correction = -np.einsum("nij,nj->ni", inverse, np.einsum("nik,nk->ni", jacobian, bend))
         correction[:, density.d :] = 0
         modest = np.linalg.norm(correction, axis=1) < 0.75 * np.linalg.norm(velocity, axis=1)
-        trial = allowed(here + velocity + np.where(modest[:, None], correction, 0), here, rows)
-        trial_z, trial_cost = evaluate(trial, rows)
-        gain = cost[rows] - trial_cost
-        better = rows[gain > 0]
-        points[better], z[better], cost[better] = trial[gain > 0], trial_z[gain > 0], trial_cost[gain > 0]
-        settled = (np.abs(gain) < tolerance) & ((ridge < 1) | (gain <= 0))
-        damping[rows] *= np.where(gain > 0, 0.2, 8)
-        rows = rows[~settled & (damping[rows] < 1e12)]
-    return points, cost
+        return allowed(here + velocity + np.where(modest[:, None], correction, 0), here, rows)
+
+    def minimize(rows: Array) -> tuple[Array, Array]:
+        points, (z, cost) = starts[rows], evaluate(starts[rows], rows)
+        damping = np.full(len(rows), 1e-3)
+        live = np.flatnonzero(np.isfinite(cost) & (low[rows] < high[rows]).any(axis=1))
+        for _ in range(steps):
+            if not len(live):
+                break
+            # Damping by the cost of the residuals keeps the steps short until the fit is good, in any units.
+            ridge = damping[live] * (1 + (z[live] ** 2).sum(axis=1)) + 1e-9
+            trial_z, trial_cost = evaluate(trial := step(points[live], z[live], ridge, rows[live]), rows[live])
+            gain = cost[live] - trial_cost
+            better = live[gain > 0]
+            points[better], z[better], cost[better] = trial[gain > 0], trial_z[gain > 0], trial_cost[gain > 0]
+            settled = (np.abs(gain) < tolerance) & ((ridge < 1) | (gain <= 0))
+            damping[live] *= np.where(gain > 0, 0.2, 8)
+            live = live[~settled & (damping[live] < 1e12)]
+        return points, cost
+
+    return in_blocks(minimize, density.forward.width * starts.shape[1], np.arange(len(starts)))
 
 
-def slide(density: Density, point: Array, low: Array, high: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+def holding(starts: Array, columns: slice) -> Box:
+    """The box in which those columns cannot move."""
+    low, high = np.zeros_like(starts), np.ones_like(starts)
+    low[:, columns] = high[:, columns] = starts[:, columns]
+    return low, high
+
+
+def slide(density: Density, point: Array, box: Box, rng: np.random.Generator) -> tuple[Array, Array]:
     """Go on from where `descend` met a constraint, which has no gradient to follow, by a random search."""
     values, vectors = np.linalg.eigh(density.curvature(point[None])[1][0] + 10 * np.eye(len(point)))
     for _ in range(30):
         steps = rng.standard_normal((200, len(point))) * np.geomspace(1e-3, 10, 200)[:, None] / np.sqrt(np.abs(values))
-        trials = np.vstack([point, np.clip(point + steps @ vectors.T, low, high)])
+        trials = np.vstack([point, np.clip(point + steps @ vectors.T, *box)])
         costs = -density(trials)
         point = trials[costs.argmin()]
     return point[None], costs.min(keepdims=True)

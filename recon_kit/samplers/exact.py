@@ -1,13 +1,14 @@
 """The posterior of a model that is cheap enough to sample directly."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from ..problem import Problem
+from ..problem import Array, Problem
 from .checks import Check
-from .density import Density, ExactModel
+from .density import Density, Forward
 from .descent import descend
 from .posterior import Posterior, draw_posterior
 
@@ -16,13 +17,28 @@ STARTS = 48
 
 def sample_exact(problem: Problem, model: Callable[..., Any], ess: int, seed: int, vectorized: bool) -> Posterior:
     """Find the modes from many starts, until the best has been reached from several, and sample them."""
-    forward, rng = ExactModel(problem, model, vectorized), np.random.default_rng([seed, 1])
-    density, optima, costs = Density(forward), np.empty((0, len(problem.parameters))), np.empty(0)
+    calls = 0
+
+    def channels(points: Array) -> Array:
+        nonlocal calls
+        calls, shape = calls + len(points), (len(points), *problem.data.shape)
+        if vectorized:
+            columns = problem.prior.physical(points).T[:, :, None]
+            outputs = np.asarray(model(dict(zip(problem.names, columns), **problem.fixed)))
+            if outputs.shape != shape and (outputs.size != np.prod(shape) or problem.data.size > 1):
+                raise ValueError(f"a vectorized model must return the shape {shape}, not {outputs.shape}")
+            problem.read_output(outputs.reshape(shape)[0])
+        else:
+            rows = problem.prior.physical(points).tolist()
+            results = (model(dict(zip(problem.names, row), **problem.fixed)) for row in rows)
+            outputs = np.array([problem.read_output(r.values if hasattr(r, "jacobian") else r) for r in results])
+        return problem.likelihood.channels(outputs.reshape(shape))
+
+    density, rng = Density(Forward(problem, channels)), np.random.default_rng([seed, 1])
+    optima, costs = np.empty((0, len(problem.parameters))), np.empty(0)
     for _ in range(6):
-        draws = problem.prior.draw(20 * STARTS, rng)
-        log_p = density(draws)
-        ranked = draws[np.argsort(-log_p)][: np.isfinite(log_p).sum()]
-        if not len(ranked):
+        log_p = density(draws := problem.prior.draw(20 * STARTS, rng))
+        if not len(ranked := draws[np.argsort(-log_p)][: np.isfinite(log_p).sum()]):
             raise ValueError(f"the model or sigma gave no usable value at any of {len(draws)} draws from the prior")
         starts = np.vstack([ranked[: STARTS // 2], rng.permutation(ranked)[: STARTS // 2]])
         ends, end_costs = descend(density, starts, steps=80, tolerance=0.01)
@@ -30,9 +46,6 @@ def sample_exact(problem: Problem, model: Callable[..., Any], ess: int, seed: in
         if (hits := (costs < costs.min() + 2).sum()) >= 4:
             break
     remedy = "Few starts reach the best fit, so a better one may exist: narrow the bounds."
-    checks = [
-        Check("surrogate error", np.nan, np.nan, "not checked"),
-        Check.of("search for other modes", hits, 3, remedy, "fail", bad=hits < 3),
-        Check("failed runs", np.nan, np.nan, "not checked"),
-    ]
-    return draw_posterior(forward, optima[np.argsort(costs)], ess, seed, checks, lambda: forward.calls)
+    search = Check.of("search for other modes", hits, 3, remedy, "fail", bad=hits < 3)
+    checks = [Check("surrogate error"), search, Check("failed runs")]
+    return replace(draw_posterior(density.forward, optima[np.argsort(costs)], ess, seed, checks), calls=calls)

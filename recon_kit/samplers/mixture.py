@@ -38,18 +38,18 @@ class Straightener:
         terms: list[tuple[int, ...]] = [*combinations_with_replacement(range(self._lead), 2)]
         terms += [(i,) * power for i in range(self._lead) for power in (1, 3)]
         terms += [term for term in [(0, 0, 0, 0), (0, 0, 1), (0, 1, 1)] if max(term) < self._lead]
-        self._terms = sorted(terms, key=max)
+        self._terms = [(), *sorted(terms, key=max)]
         self._counts = [1 + sum(max(term) < axis for term in terms) for axis in range(size)]
-        features = self._features(x, self._terms, True) * root
+        features = self._features(x) * root
         gram, moments = features @ features.T + 1e-9 * np.eye(len(features)), features @ (x * root).T
         self._bend = np.zeros((size, len(features)))
         for axis, count in enumerate(self._counts):
             self._bend[axis, :count] = np.linalg.solve(gram[:count, :count], moments[:count, axis])
 
-    def _features(self, x: Array, terms: list[tuple[int, ...]], constant: bool) -> Array:
+    def _features(self, x: Array, which: slice = slice(None)) -> Array:
         x = np.clip(x[: self._lead], -self._limit[: self._lead], self._limit[: self._lead])
-        features = np.ones((len(terms) + constant, x.shape[1]))
-        for row, term in zip(features[int(constant) :], terms):
+        features = np.ones((len(self._terms[which]), x.shape[1]))
+        for row, term in zip(features, self._terms[which]):
             for axis in term:
                 row *= x[axis]
         return features
@@ -57,13 +57,13 @@ class Straightener:
     def straighten(self, points: Array) -> Array:
         """(n, D) to (D, n)."""
         x = self._to_axes @ (points - self._mean).T
-        return x - self._bend @ self._features(x, self._terms, True)
+        return x - self._bend @ self._features(x)
 
     def restore(self, straight: Array) -> Array:
         """The inverse of `straighten`."""
         x = straight + self._bend[:, :1]
         for first, last in zip(self._counts[: self._lead], self._counts[1:]):
-            x += self._bend[:, first:last] @ self._features(x, self._terms[first - 1 : last - 1], False)
+            x += self._bend[:, first:last] @ self._features(x, slice(first, last))
         return x.T @ self._from_axes + self._mean
 
 
@@ -75,30 +75,22 @@ class Mixture:
         self._map, size, count = Straightener(points, weights), points.shape[1], effective_size(weights)
         x = self._map.straighten(points)
         self._estimate(x, weights[None], count)
-        whole = self._means, self._roots
-        white = self._whiten(x)[0]
-        seeds = white[
-            :, rng.choice(len(weights), int(np.clip(count / (20 + size**2 / 2 + 4 * size), 1, most)), p=weights)
-        ]
+        mean, root, white = self._means, self._roots, self._whiten(x)[0]
+        components = int(np.clip(count / (20 + size**2 / 2 + 4 * size), 1, most))
+        seeds = white[:, rng.choice(len(weights), components, p=weights)]
         scores = seeds.T @ white - (seeds**2).sum(axis=0)[:, None] / 2
-        for _ in range(8 if len(scores) > 1 else 0):
+        for _ in range(8 if components > 1 else 0):
             self._estimate(x, np.exp(scores - log_sum_exp(scores)) * weights, count)
             scores = self._log_norms[:, None] - (self._whiten(x) ** 2).sum(axis=1) / 2
-        self._dof = np.append(np.full(len(self._shares), 5.0 + size), 4)
-        self._set(
-            np.append(0.95 * self._shares, 0.05),
-            np.vstack([self._means, whole[0]]),
-            np.vstack([self._roots, 1.3 * whole[1]]),
-        )
-        self._log_norms += (
-            gammaln((self._dof + size) / 2) - gammaln(self._dof / 2) - size / 2 * np.log(np.pi * self._dof)
-        )
+        self._dof = dof = np.append(np.full(len(self._shares), 5.0 + size), 4)
+        shares = np.append(0.95 * self._shares, 0.05)
+        self._set(shares, np.vstack([self._means, mean]), np.vstack([self._roots, 1.3 * root]))
+        self._log_norms += gammaln((dof + size) / 2) - gammaln(dof / 2) - size / 2 * np.log(np.pi * dof)
 
     def _estimate(self, x: Array, membership: Array, count: float) -> None:
-        membership = membership[
-            (membership.sum(axis=1) * count > 3) | (membership.sum(axis=1) == membership.sum(axis=1).max())
-        ]
         shares = membership.sum(axis=1)
+        kept = (shares * count > 3) | (shares == shares.max())
+        membership, shares = membership[kept], shares[kept]
         means = membership @ x.T / shares[:, None]
         offsets = x - means[:, :, None]
         covariances = (offsets * membership[:, None]) @ offsets.transpose(0, 2, 1) / shares[:, None, None]

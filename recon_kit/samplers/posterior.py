@@ -9,9 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..problem import Array, Problem
-from ..problem.display import Card, rounded
-from .chain import run_chain
-from .checks import MIN_ESS, Check, chain_checks, split_modes
+from ..problem.arrays import by_columns
+from ..problem.display import Card, Displayed, rounded
+from .chain import effective_samples, evidence, run_chain
+from .checks import Check, chain_checks, split_modes
 from .density import Density, Forward
 from .descent import descend
 from .misfit import Misfit
@@ -19,7 +20,8 @@ from .misfit import Misfit
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-LEVELS = (0.025, 0.16, 0.5, 0.84, 0.975)
+LEVELS = {"2.5%": 0.025, "16%": 0.16, "median": 0.5, "84%": 0.84, "97.5%": 0.975}
+MIN_ESS, MAX_ESS = 400, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Prediction:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Posterior:
+class Posterior(Displayed):
     """Samples of model and error parameters. `post[name]` gives one parameter's as an array."""
 
     problem: Problem
@@ -42,14 +44,13 @@ class Posterior:
     map: dict[str, float]
     log_evidence: float
     log_evidence_error: float
-    calls: int  # of the simulator
     seed: int
-    simulator_noise: float | None  # in units of sigma; None for an exact model
     _forward: Forward
     _checks: Sequence[Check]
     _modes: Array
-    _ess: Mapping[str, float]
-    _shares: Mapping[str, float]
+    _shares: Mapping[str, Array]  # the surrogate's and the sampler's
+    calls: int = 0  # of the simulator
+    simulator_noise: float | None = None  # in units of sigma; None for an exact model
 
     def __getitem__(self, name: str) -> Array:
         if name not in self.chains:
@@ -83,17 +84,10 @@ class Posterior:
         return [self._modes == mode for mode in range(self._modes.max() + 1)]
 
     def _row(self, name: str, rows: Any = slice(None)) -> dict[str, Any]:
-        values, parameter = self[name][rows], self.problem.parameters.get(name)
-        quantiles = dict(zip(["2.5%", "16%", "median", "84%", "97.5%"], np.quantile(values, LEVELS)))
-        return {
-            "map": self.map[name],
-            "mean": values.mean(),
-            "sd": values.std(),
-            **quantiles,
-            "surrogate_share": self._shares[name],
-            "sampler_share": self._ess[name] ** -0.5,
-            "unit": parameter.unit if parameter else "",
-        }
+        values, unit = self[name][rows], getattr(self.problem.parameters.get(name), "unit", "")
+        quantiles = dict(zip(LEVELS, np.quantile(values, list(LEVELS.values()))))
+        shares = dict(zip(["surrogate_share", "sampler_share"], self._shares[name]))
+        return {"map": self.map[name], "mean": values.mean(), "sd": values.std(), **quantiles, **shares, "unit": unit}
 
     def summary(self, mode: int | None = None) -> "DataFrame":
         """Estimates of each parameter, over the whole posterior or within one `mode`.
@@ -109,35 +103,19 @@ class Posterior:
 
     def derive(self, **functions: Callable[[Mapping[str, Any]], Any]) -> "Posterior":
         """A copy with further quantities, each a function of the parameters: `area=lambda p: p["w"] * p["h"]`."""
-        post = self
+        chains, best, fixed = dict(self.chains), dict(self.map), self.problem.fixed
         for name, function in functions.items():
-            if name in post.chains or name in self.problem.fixed:
+            if name in chains or name in fixed:
                 raise ValueError(f"the name {name!r} is already in use")
-            post = post._with(name, function)
-        return post
-
-    def _with(self, name: str, function: Callable[[Mapping[str, Any]], Any]) -> "Posterior":
-        fixed, columns = self.problem.fixed, {key: self[key] for key in self}
-        best = float(function({**fixed, **self.map}))
-
-        def by_row(rows: Any) -> Array:
-            return np.array([function({**fixed, **{k: v[row] for k, v in columns.items()}}) for row in rows], float)
-
-        try:  # all samples at once, unless the function was written for floats
-            values = np.array(function({**fixed, **columns}), dtype=float).reshape(len(self._modes))
-            np.testing.assert_allclose(values[::997], by_row(range(0, len(values), 997)), rtol=1e-9)
-        except (TypeError, ValueError, AssertionError):
-            values = by_row(range(len(self._modes)))
-        if not np.isfinite(values).all():
-            raise ValueError(f"{name!r} is not finite for {np.mean(~np.isfinite(values)):.1%} of the samples")
-        values.flags.writeable = False
-        return replace(
-            self,
-            chains={**self.chains, name: values.reshape(next(iter(self.chains.values())).shape)},
-            map={**self.map, name: best},
-            _ess={**self._ess, name: min(self._ess.values())},
-            _shares={**self._shares, name: max(self._shares.values())},
-        )
+            best[name] = float(function(fixed | best))
+            batched = by_columns(function, fixed | {key: chain.ravel()[::97] for key, chain in chains.items()})
+            values = np.array(batched(fixed | {key: chain.ravel() for key, chain in chains.items()}), dtype=float)
+            if not np.isfinite(values).all():
+                raise ValueError(f"{name!r} is not finite for {np.mean(~np.isfinite(values)):.1%} of the samples")
+            values.flags.writeable = False
+            chains[name] = values.reshape(chains[self.problem.names[0]].shape)
+        shares = dict.fromkeys(functions, np.max(list(self._shares.values()), axis=0))
+        return replace(self, chains=MappingProxyType(chains), map=best, _shares={**self._shares, **shares})
 
     def predict(self, level: float = 0.95) -> Prediction:
         """The fitted output, with central bands of probability `level`."""
@@ -153,11 +131,8 @@ class Posterior:
         noisy = channels + problem.noise.scatter(sigma, likelihood.values(points[:, d:]), rng)
         tails = [(1 - level) / 2, (1 + level) / 2, 0.5]
         clean, new = (likelihood.outputs(np.quantile(draws, tails, axis=0)) for draws in (channels, noisy))
-        residuals = np.where(likelihood.observed, (likelihood.target - channels[0]) / sigma[0], np.nan)
-        best = likelihood.outputs(channels[:1])[0]
-        return Prediction(
-            best, clean[2], (clean[0], clean[1]), (new[0], new[1]), likelihood.unflatten(residuals[None])[0]
-        )
+        best, residuals = likelihood.outputs(channels[:1])[0], likelihood.in_sigmas(channels[0], sigma[0])
+        return Prediction(best, clean[2], (clean[0], clean[1]), (new[0], new[1]), residuals)
 
     def to_arviz(self) -> Any:
         """The chains in ArviZ's container, one chain a walker."""
@@ -172,37 +147,23 @@ class Posterior:
         """The verdict, what to do about it, and the table of estimates: the fields of both displays."""
         flagged = [check for verdict in ("fail", "caution") for check in self._checks if check.verdict == verdict]
         cautions = f", with {len(flagged)} caution{'s' * (len(flagged) > 1)}" * bool(flagged)
-        headline = (
-            f"Converged after {self.calls:,} calls{cautions}"
-            if self.converged
-            else f"NOT CONVERGED after {self.calls:,} calls: do not quote these numbers"
-        )
+        headline = f"Converged after {self.calls:,} calls{cautions}"
+        if not self.converged:
+            headline = f"NOT CONVERGED after {self.calls:,} calls: do not quote these numbers"
         parts: list[Any] = [f"{check.verdict.capitalize()} ({check.name}): {check.remedy}" for check in flagged]
         for index, own in enumerate(members := self._members()):
             parts += [f"Mode {index}, weight {own.mean():.3f}"] * (len(members) > 1)
             table = [["", "median", "sd", "68 % interval", "95 % interval", "unit", "surrogate", "sampler"]]
             for name in self:
-                row = self._row(name, own)
-                far, near, median, high, top, sd = (
-                    rounded(row[key], row["sd"]) for key in ("2.5%", "16%", "median", "84%", "97.5%", "sd")
-                )
-                shares = [f"{row[key]:.3f} sd" for key in ("surrogate_share", "sampler_share")]
+                row, shares = self._row(name, own), [f"{share:.3f} sd" for share in self._shares[name]]
+                far, near, median, high, top, sd = (rounded(row[key], row["sd"]) for key in (*LEVELS, "sd"))
                 table.append([name, median, sd, f"{near} to {high}", f"{far} to {top}", row["unit"], *shares])
             parts.append(table)
         error = max(self.log_evidence_error, 0.01)
-        evidence = (rounded(value, max(error, 0.1)) for value in (self.log_evidence, error))
-        parts.append("Log evidence {} ± {}.".format(*evidence))
+        note = "Log evidence {} ± {}.".format(*(rounded(v, max(error, 0.1)) for v in (self.log_evidence, error)))
         if (self.simulator_noise or 0) > 0.02:  # less is as likely the surrogate's own roughness
-            parts[-1] += (
-                f" The simulator's own noise, about {self.simulator_noise:.2g} sigma, is in the surrogate's share."
-            )
-        return Card(headline, parts, "#D55E00" if not self.converged else "#E69F00" if flagged else "#009E73")
-
-    def __repr__(self) -> str:
-        return self.card().text()
-
-    def _repr_html_(self) -> str:
-        return self.card().html()
+            note += f" The simulator's own noise, about {self.simulator_noise:.2g} sigma, is in the surrogate's share."
+        return Card(headline, [*parts, note], "#D55E00" if not self.converged else "#E69F00" if flagged else "#009E73")
 
 
 def _frame(*args: Any, **kwargs: Any) -> "DataFrame":
@@ -212,41 +173,25 @@ def _frame(*args: Any, **kwargs: Any) -> "DataFrame":
 
 
 def draw_posterior(
-    forward: Forward,
-    optima: Array,
-    ess: int,
-    seed: int,
-    checks: Sequence[Check],
-    calls: Callable[[], int],
-    shares: Array | None = None,
-    evidence_error: float = 0.0,
-    simulator_noise: float | None = None,
+    forward: Forward, optima: Array, ess: int, seed: int, checks: Sequence[Check], surrogate_shares: Any = 0.0
 ) -> Posterior:
     """Sample around `optima`, and add the checks on the samples to the caller's own."""
-    problem, names = forward.problem, list(forward.problem.parameters)
-    chain = run_chain(Density(forward), optima, ess, MIN_ESS, np.random.default_rng(seed))
-    points, d = chain.points.reshape(-1, len(names)), len(problem.names)
-    starts = np.vstack([optima[:8], points[np.argsort(points @ problem.prior.tilt - chain.log_p.ravel())[:4]]])
+    if not isinstance(ess, int | float | np.integer) or not 1 <= ess <= MAX_ESS:
+        raise ValueError(f"ess must be a number from 1 to {MAX_ESS:,}, not {ess!r}")
+    problem, names, ess = forward.problem, list(forward.problem.parameters), max(int(ess), MIN_ESS)
+    density, rng = Density(forward), np.random.default_rng(seed)
+    chain, log_p, particles = run_chain(density, optima, ess, rng)
+    points, effective = chain.reshape(-1, len(names)), effective_samples(chain)
+    starts = np.vstack([optima[:8], points[np.argsort(points @ problem.prior.tilt - log_p.ravel())[:4]]])
     peaks, costs = descend(Density(forward, physical=True), starts, steps=100, tolerance=1e-7)
     peak, modes = peaks[costs.argmin()], split_modes(points)
-    misfit = Misfit.of(problem, forward.channels(peak[None, :d])[0], peak[d:])
-    values = np.ascontiguousarray(np.moveaxis(problem.prior.physical(chain.points), -1, 0))
+    misfit = Misfit.of(problem, forward.channels(peak[None, : density.d])[0], peak[density.d :])
+    checks = (*checks, *chain_checks(problem, points, modes, misfit, effective.min(), ess))
+    values = np.ascontiguousarray(np.moveaxis(problem.prior.physical(chain), -1, 0))
     values.flags.writeable = False
-    return Posterior(
-        problem,
-        MappingProxyType(dict(zip(names, values))),
-        dict(zip(names, problem.prior.physical(peak).tolist())),
-        chain.log_evidence,
-        float(np.hypot(chain.log_evidence_error, evidence_error)),
-        calls(),
-        seed,
-        simulator_noise,
-        forward,
-        (*checks, *chain_checks(problem, chain, modes, misfit, ess)),
-        modes,
-        dict(zip(names, chain.ess)),
-        dict(zip(names, np.zeros(len(names)) if shares is None else shares)),
-    )
+    chains, best = MappingProxyType(dict(zip(names, values))), dict(zip(names, problem.prior.physical(peak).tolist()))
+    shares = dict(zip(names, np.transpose(np.broadcast_arrays(surrogate_shares, effective**-0.5))))
+    return Posterior(problem, chains, best, *evidence(density, particles, rng), seed, forward, checks, modes, shares)
 
 
 def compare(*args: Any, **named: Posterior) -> "DataFrame":

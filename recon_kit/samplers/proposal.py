@@ -9,10 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..problem import Array
-from ..problem.arrays import in_blocks
+from ..problem import Array, in_blocks
 from .density import Density
-from .descent import descend
+from .descent import descend, holding
 from .mixture import Mixture, effective_size, log_sum_exp
 
 MAX_MODES = 24
@@ -37,7 +36,7 @@ def scatter(density: Density, mode: Array, rng: np.random.Generator, count: int)
     shift = boldness * rng.standard_normal((count, density.terms(mode[None])[0].shape[1]))
     push = boldness * rng.standard_normal(starts.shape) * np.sqrt(density.prior_derivatives(mode[None])[1] + 4)
     # The error parameters stay, as perturbed data would inflate them.
-    fits = descend(density, starts, hold="levels", shift=shift, push=push, steps=12, tolerance=0.05)[0]
+    fits = descend(density, starts, 12, 0.05, holding(starts, slice(d, None)), perturb=(shift, push))[0]
     gradient, hessian = in_blocks(density.curvature, density.forward.width * size, fits)
     # Against a bound the width is set by the slope. Elsewhere the box itself limits it.
     hessian += (np.where((fits <= 0) | (fits >= 1), gradient**2 / 4, 0) + 12)[:, :, None] * np.eye(size)

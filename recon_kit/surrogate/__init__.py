@@ -3,5 +3,3 @@
 from .gp import Derivative, GaussianProcess
 from .kernel import Frame
 from .tuning import Tuning
-
-__all__ = ["Derivative", "Frame", "GaussianProcess", "Tuning"]

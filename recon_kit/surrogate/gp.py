@@ -5,8 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..problem import Array
-from ..problem.arrays import thin_svd
+from ..problem import Array, thin_svd
 from .kernel import Frame, Kernel
 from .kriging import STEP, Design, Kriging, trend
 from .spectrum import Spectrum

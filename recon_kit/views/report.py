@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..problem.display import Table, as_html, describe, rounded
+from ..problem.display import Table, as_html, rounded
 from ..samplers.posterior import Posterior
 from . import plot
 from .canvas import Figure, require
@@ -44,7 +44,7 @@ def report(post: Posterior, path: str | PathLike, *, title: str = "Reconstructio
         "Fit": _image(plot.fit(post), "The data, the best fit and the residuals"),
         "Posterior": _image(plot.corner(post), "Marginal and pairwise distributions"),
         "Chains": _image(plot.chains(post), "The walkers' paths"),
-        "Priors": describe(post.problem).html(),
+        "Priors": post.problem.card().html(),
         "Provenance": as_html(_provenance(post)),
     }
     body = "\n".join(

@@ -180,7 +180,7 @@ def _error_kinds(problem: Problem) -> list[str]:
 
 def _errors(problem: Problem, kind: str, factor: float) -> ErrorModel:
     """A copy of the problem's error model, of another kind and with sigma times `factor`."""
-    noise, sigma, unknown = copy(problem.noise), problem.likelihood._sigma, kind == "unknown scale"
+    noise, sigma, unknown = copy(problem.noise), problem.likelihood.sigma_function, kind == "unknown scale"
     declared = noise.parameters | noise.fixed
 
     def scaled(f: Array, c: Any) -> Array:
