@@ -11,7 +11,9 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from hypothesis.extra.numpy import arrays
 
-from recon_kit.driver.journal import Journal, Output
+import recon_kit as rk
+from recon_kit.driver.journal import Journal
+from recon_kit.driver.records import Output
 
 FIXTURE = (Path(__file__).parent / "fixtures" / "journal_v1.jsonl").read_bytes()
 POINT = {"a": 1.0, "b": 2.0}
@@ -25,6 +27,10 @@ def path(tmp_path):
 
 def load(path):
     return Journal(path, ["a", "b"], (2,))
+
+
+def study_on(path):
+    return rk.Study(rk.Problem({"a": (0, 5), "b": (0, 5)}, [1, np.nan], rk.Gaussian(1)), path)
 
 
 def states(runs):
@@ -42,7 +48,7 @@ def test_version_1_is_read_and_written(path):
     assert failed.reason == "timed out after 5 s"
     assert added.values[1] == complex(3, -np.inf)
     path.unlink()
-    journal.tell(0, Output(ok.values, ok.jacobian))  # writes everything back
+    journal.finish(0, Output(ok.values, ok.jacobian))  # writes everything back
     written, expected = (list(map(json.loads, text.splitlines())) for text in (path.read_bytes(), FIXTURE))
     assert written[1:] == expected[3:]
 
@@ -66,20 +72,25 @@ def test_numbers_round_trip_exactly_as_strict_json(tmp_path_factory, values, a):
 
 @pytest.mark.parametrize("stored", [False, True])
 def test_laws_of_telling(path, stored):
-    journal = load(path if stored else None)
-    first, second = journal.ask(POINT), journal.ask(POINT)
+    study = study_on(path if stored else None)
+    journal, (first, second) = study.journal, study.ask(2)
     buffer = np.array([1.0, np.nan])
-    told = journal.tell(second.id, Output(buffer))
+    study.tell(second.id, buffer)
+    (told,) = journal.finished
+    assert not told.values.flags.writeable
     buffer[0] = 9
-    assert journal.tell(second.id, Output([1, np.nan])) is told
+    study.tell(second.id, [1, np.nan])
+    assert journal.finished == [told]
+    for other in (buffer, Output([1, np.nan], {"a": [1, 1]})):
+        with pytest.raises(ValueError, match="different result"):
+            study.tell(second.id, other)
     with pytest.raises(ValueError, match="different result"):
-        journal.tell(second.id, Output(buffer))
-    with pytest.raises(ValueError, match="different result"):
-        journal.fail(second.id, "too late")
+        study.fail(second.id, "too late")
     with pytest.raises(ValueError, match="id 7"):
-        journal.tell(7, RESULT)
-    assert journal.fail(first.id, "lost \udcff") is journal.fail(first.id, "lost \udcff")
-    journal.tell(first.id, RESULT)
+        study.tell(7, RESULT)
+    study.fail(first.id, "lost \udcff")
+    study.fail(first.id, "lost \udcff")
+    study.tell(first.id, RESULT)
     for view in [journal, load(path)] if stored else [journal]:
         assert states(view.finished) == [(1, "ok"), (0, "pending"), (0, "ok")]
         assert states(view.runs) == [(0, "ok"), (1, "ok")]
@@ -91,14 +102,14 @@ def test_laws_of_telling(path, stored):
         ({"a": 1}, RESULT, "expected the parameters"),
         ({"a": 1, "b": np.nan}, RESULT, "finite"),
         (POINT, Output([1, 2, 3]), r"\(3,\).*\(2,\)"),
-        (POINT, Output(None), "array of numbers"),
+        (POINT, Output(None), "is None"),
         (POINT, Output([1, 2], {"c": [1, 2]}), "jacobian names"),
         (POINT, Output([1, 2], {"a": [1]}), "derivative by a"),
     ],
 )
 def test_bad_runs_are_refused(path, params, output, cause):
-    with pytest.raises(ValueError, match=cause):
-        load(path).add(params, output)
+    with pytest.raises((ValueError, TypeError), match=cause):
+        study_on(path).add(params, output)
     assert not path.exists()
 
 
@@ -119,6 +130,7 @@ def test_a_cut_at_any_byte_keeps_every_whole_record(path, monkeypatch):
         (FIXTURE.replace(b'"timed out after 5 s"}', b'"tim'), "line 4"),
         (FIXTURE.replace(b"[1.0,3.0]", b"[1.0]"), "line 5"),
         (FIXTURE + b"[]\n", "line 8"),
+        (FIXTURE + FIXTURE.splitlines()[4].replace(b"3.0", b"4.0"), "line 8.*contradicts"),
         (FIXTURE + b'{"id":3,,}\n', "line 8"),
         (FIXTURE.replace(b'"version":1', b'"version":2'), "version 2.*upgrade"),
         (FIXTURE.replace(b'["a","b"]', b'["a","c"]'), r"\['a', 'c'\].*\['a', 'b'\]"),
@@ -127,7 +139,7 @@ def test_a_cut_at_any_byte_keeps_every_whole_record(path, monkeypatch):
         (b'{"x": 1}\n', "not a recon_kit journal"),
         (b"\x89PNG\r\n", "not a recon_kit journal"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_files_that_do_not_fit_are_refused_untouched(path, content, cause):
     path.write_bytes(content)
@@ -140,7 +152,7 @@ def test_the_shape_may_change_until_the_first_result(path):
     wrong = Journal(path, ["a", "b"], (3,))
     run = wrong.ask(POINT)
     before = path.read_bytes()
-    load(path).tell(run.id, RESULT)
+    load(path).finish(run.id, RESULT)
     assert path.read_bytes().startswith(before)
     assert states(load(path).runs) == [(0, "ok")]
     with pytest.raises(ValueError, match="shape"):
@@ -161,7 +173,7 @@ def test_an_editor_saves_the_file_while_it_is_open(path, resaved):
     path.write_bytes(FIXTURE)
     journal = load(path)
     path.write_bytes(resaved)
-    journal.tell(3, RESULT)
+    journal.finish(3, RESULT)
     assert states(load(path).finished) == states(journal.finished)
     assert states(journal.finished) == [(1, "failed"), (0, "ok"), (2, "ok"), (3, "ok")]
 
@@ -172,7 +184,16 @@ def test_old_runs_never_enter_a_new_journal_at_the_same_path(path):
     path.unlink()
     load(path).ask(POINT)
     with pytest.raises(ValueError, match="replaced by another journal"):
-        old.tell(0, RESULT)
+        old.finish(0, RESULT)
+
+
+def test_an_id_that_two_writers_asked_for_is_refused(path):
+    path.write_bytes(FIXTURE)
+    journal = load(path)
+    path.write_bytes(b"".join(FIXTURE.splitlines(keepends=True)[:-1]))
+    load(path).ask(POINT)
+    with pytest.raises(ValueError, match=r"line 7.*contradicts"):
+        journal.refresh()
 
 
 def test_a_result_told_to_a_damaged_file_is_saved_once_that_is_mended(path):
@@ -180,7 +201,7 @@ def test_a_result_told_to_a_damaged_file_is_saved_once_that_is_mended(path):
     journal = load(path)
     path.write_bytes(FIXTURE + b"[]\n")
     with pytest.raises(ValueError, match="line 8"):
-        journal.tell(3, RESULT)
+        journal.finish(3, RESULT)
     path.write_bytes(FIXTURE)
     journal.ask(POINT)
     assert load(path).runs[3].status == "ok"
@@ -224,7 +245,7 @@ def test_concurrent_writers_get_distinct_ids(path):
     def write(a):
         journal = load(path)
         for b in range(15):
-            journal.tell(journal.ask({"a": a, "b": b}).id, Output([a, b]))
+            journal.finish(journal.ask({"a": a, "b": b}).id, Output([a, b]))
 
     watcher = load(path)
     with ThreadPoolExecutor(3) as executor:
@@ -237,10 +258,12 @@ def test_concurrent_writers_get_distinct_ids(path):
 def test_killed_writers_lose_no_acknowledged_run(path):
     script = """
 import sys
-from recon_kit.driver.journal import Journal, Output
+from recon_kit import Output
+from recon_kit.driver.journal import Journal
 journal = Journal(sys.argv[1], ["a", "b"], (2,))
 while True:
-    print(journal.add({"a": 1, "b": 2}, Output([1, 3])).id, flush=True)
+    journal.add({"a": 1, "b": 2}, Output([1.0, 3.0]))
+    print(journal.finished[-1].id, flush=True)
 """
     command = [sys.executable, "-c", script, path]
     ids = []

@@ -8,29 +8,34 @@ import threading
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster
+from line import run
 
-from recon_kit.driver.workers import open_pool
+from recon_kit.driver.workers import Pool
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
+
+
+def open_pool(*arguments):
+    return closing(Pool(*arguments))
 
 
 def run_all(pool, points):
     outcomes = []
     for id, x in enumerate(points):
-        if pool.busy == pool.capacity:
+        if pool.busy == pool.size:
             outcomes += pool.collect(60)
         pool.submit(id, {"x": x})
     while pool.busy:
-        batch = pool.collect(60)
+        batch = list(pool.collect(60))
         assert batch
         outcomes += batch
-    return sorted(outcomes, key=lambda outcome: outcome.id)
+    return [outcome for _, outcome in sorted(outcomes)]
 
 
 def eventually(condition):
@@ -94,7 +99,7 @@ def test_results_and_failures_on_every_backend(backend):
 
     with open_pool(simulator, *backend, None) as pool:
         outcomes = run_all(pool, [1, 2, 4, 0, 3, 5, 8])
-        assert pool.collect(None) == []
+        assert not list(pool.collect())
     assert [o.output.tolist() for o in outcomes if not o.reason] == [[x, 1 / x] for x in (1, 2, 4, 8)]
     assert [o.reason for o in outcomes[3:6]] == [
         "ZeroDivisionError: division by zero",
@@ -113,22 +118,40 @@ def test_an_interrupt_in_this_process_propagates():
         raise KeyboardInterrupt
 
     with open_pool(model, 1, None, None) as pool:
-        pool.submit(0, {})
         with pytest.raises(KeyboardInterrupt):
-            pool.collect(None)
-        assert pool.close() == []
+            pool.submit(0, {})
+        assert not list(pool.collect(0))
 
 
-def test_close_returns_what_was_not_collected():
+def test_an_outcome_stays_until_it_is_dealt_with():
     release = threading.Event()
-    with ThreadPoolExecutor(1) as executor:
-        pool = open_pool(lambda p: p["x"] or release.wait(30), 2, executor, None)
+    with ThreadPoolExecutor(1) as executor, open_pool(lambda p: p["x"] or release.wait(30), 2, executor) as pool:
         pool.submit(0, {"x": 5})
-        executor.submit(int).result()
         pool.submit(1, {"x": 0})
-        assert [(o.id, o.output) for o in pool.close()] == [(0, 5)]
-        assert pool.close() == []
+        next(pool.collect())  # as if interrupted
+        assert [(id, o.output) for id, o in pool.collect(0)] == [(0, 5)]
+        assert not list(pool.collect(0))
         release.set()
+
+
+def test_a_cancelled_call_fails():
+    release = threading.Event()
+    with ThreadPoolExecutor(1) as executor, open_pool(dict, 1, executor) as pool:
+        executor.submit(release.wait, 30)
+        pool.submit(0, {})
+        threading.Timer(0.1, executor.shutdown, [False], {"cancel_futures": True}).start()
+        assert [o.reason for _, o in pool.collect()] == ["cancelled by the executor"]
+        release.set()
+
+
+def test_an_endless_timeout_and_a_worker_without_scipy():
+    def model(p):
+        import recon_kit as rk
+
+        return rk.Output("scipy" in sys.modules)
+
+    with open_pool(model, 1, None, np.inf) as pool:
+        assert run_all(pool, [0])[0].output.values is False
 
 
 @posix
@@ -156,7 +179,7 @@ def test_workers_ignore_interrupts_and_end_with_the_pool():
     with open_pool(model, 1, None, 60) as pool:
         (outcome,) = run_all(pool, [0.01])
         pool.submit(1, {"x": 50})
-        assert pool.collect(0) == pool.collect(0.05) == []
+        assert list(pool.collect(0)) == list(pool.collect(0.05)) == []
     assert outcome.output != os.getpid()
     assert ended(outcome.output)
 
@@ -165,13 +188,13 @@ def test_workers_ignore_interrupts_and_end_with_the_pool():
 def test_workers_do_not_outlive_a_killed_parent(tmp_path):
     script = """
 import os
-from recon_kit.driver.workers import open_pool
+from recon_kit.driver.workers import Pool
 def model(p):
     os.system(f"sleep 60 & echo $! {os.getpid()} > pids")
     sum(range(10**10))  # holds the GIL
-pool = open_pool(model, 1, None, 60)
+pool = Pool(model, 1, None, 60)
 pool.submit(0, {})
-pool.collect(None)
+list(pool.collect())
 """
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stderr=subprocess.DEVNULL) as parent:
         pids = pids_in(tmp_path / "pids")
@@ -194,10 +217,10 @@ def test_start_up_is_not_timed_and_the_model_keeps_its_state():
 def test_bad_arguments_fail_at_once():
     lock = threading.Lock()
     with pytest.raises(TypeError, match=r"cannot be pickled.*_thread\.lock"):
-        open_pool(lambda p: lock.locked(), 2, None, None)
-    for arguments, cause in [((0, None, None), "workers"), ((1, None, 0), "timeout"), ((1, 4, 1), "executor")]:
+        run(lambda p: lock.locked(), workers=2)
+    for cause, value in [("model", 4), ("workers", 0), ("timeout", 0), ("executor", 4)]:
         with pytest.raises((TypeError, ValueError), match=cause):
-            open_pool(dict, *arguments)
+            run(**{cause: value})
 
 
 def test_dask_does_not_merge_equal_calls(client):
@@ -222,7 +245,7 @@ def test_killing_a_dask_worker_loses_nothing(client, tmp_path):
     with open_pool(model, 1, client.get_executor(), None) as pool:
         pool.submit(0, {"x": 21})
         psutil.Process(*pids_in(tmp_path / "pid")).kill()
-        assert [(o.output, o.reason) for o in pool.collect(60)] == [(42, "")]
+        assert [(o.output, o.reason) for _, o in pool.collect(60)] == [(42, "")]
 
 
 def test_dask_repeats_a_run_instead_of_recalling_it(client):
@@ -230,5 +253,5 @@ def test_dask_repeats_a_run_instead_of_recalling_it(client):
     with open_pool(lambda p: os.urandom(8), 1, client, None) as pool:
         for _ in range(10):
             pool.submit(0, {"x": 1.0})
-            outputs.add(pool.collect()[0].output)
+            outputs.add(dict(pool.collect())[0].output)
     assert len(outputs) == 10

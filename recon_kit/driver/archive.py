@@ -9,8 +9,11 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ..problem import Array, Problem
-from ..samplers import Density, Forward, Misfit, cost_range, descend, holding
-from .journal import Run
+from ..samplers.density import Density
+from ..samplers.descent import descend
+from ..samplers.misfit import Misfit
+from ..samplers.proposal import cost_range
+from .records import Run
 
 FAIR = 3  # ranges above the best cost, within which a run still fits the data
 BROKEN_AT_START, BROKEN_LATER = 3, 15  # failures in a row that blame the model itself, not the points

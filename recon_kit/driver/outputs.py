@@ -1,22 +1,25 @@
-"""What a model returned: a result, a failure in disguise, or a sign that the model has been edited."""
+"""What a model returned: a result, or a failure in disguise."""
 
 from typing import Any
 
 import numpy as np
 
 from ..problem import Array, Problem
-from .journal import Output
+from .records import Output
 
 SENTINELS = (-999.0, -9999.0, -99999.0, -999999.0)
 
 
 def read(problem: Problem, returned: Any) -> Output | str:
-    """The result, or the reason why it is a failure. Raises if it does not fit the problem at all."""
+    """The result as read-only arrays, or the reason why it is a failure. Raises if it does not fit the problem."""
     output = returned if isinstance(returned, Output) else Output(returned)
     values = output.values
     if isinstance(values, int | float) and problem.data.size > 1:  # one number in place of the array
         flag = _failure(np.array([float(values)]), problem.data)
         return flag or read(problem, np.array([values]))
+    names = [*problem.names, *problem.fixed]
+    if unknown := [name for name in output.jacobian if name not in names]:
+        raise ValueError(f"the jacobian names {unknown}, but the parameters are {names}")
     values = problem.read_output(values)
     jacobian = {name: problem.read_output(v, f"the derivative by {name}") for name, v in output.jacobian.items()}
     return _failure(values[~np.isnan(problem.data)], problem.data) or Output(values, jacobian)
@@ -36,8 +39,8 @@ def _failure(values: Array, data: Array) -> str:
     return f"the output holds the sentinel {values[flagged][0]:g}" if flagged.any() else ""
 
 
-def mismatch(problem: Problem, one: Array, other: Array, scale: Array) -> float:
-    """The root-mean-square difference of two outputs, in units of each channel's `scale`."""
-    likelihood = problem.likelihood
-    difference = np.subtract(*likelihood.channels(np.array([one, other]))) / scale
-    return float(np.sqrt(np.mean(np.nan_to_num(difference[likelihood.observed], nan=1e100) ** 2)))
+def blame(finding: str, reason: str, error: BaseException | None) -> Exception:
+    """What to raise for a broken model: its own exception, with its traceback, if there is one."""
+    error = error if isinstance(error, Exception) else RuntimeError(f"{finding}: {reason}")
+    error.add_note(f"{finding}. Mend it and run again: the journal keeps every finished run.")
+    return error

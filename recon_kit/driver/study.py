@@ -4,7 +4,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import compress
 from numbers import Real
@@ -18,12 +18,14 @@ from ..problem.display import Card
 from ..samplers.posterior import Posterior
 from . import outputs
 from .archive import Archive
-from .journal import Journal, Run
+from .edits import refuse_edited_model
+from .journal import Journal
 from .loop import Loop
 from .planner import GOALS, STUCK, Planner
+from .records import Run
 from .results import Surrogate
 from .threads import single_threaded
-from .workers import open_pool
+from .workers import Model, Params, Pool
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -92,12 +94,6 @@ class Study:
                 self._plan = (state, *self._planner.propose(points))
             return self._plan[1:]
 
-    def _aim(self, goal: str) -> None:
-        if goal not in GOALS:
-            raise ValueError(f"goal must be one of {GOALS}, not {goal!r}")
-        with self._lock:
-            self._planner.aim(goal)
-
     @property
     def done(self) -> bool:
         """Whether the finished runs reach the goal: that of the last `run` or `ask`, at first the posterior."""
@@ -107,45 +103,37 @@ class Study:
     def pending(self) -> list[Run]:
         """The runs that were asked for and not yet told, also those from before a restart."""
         self.journal.refresh()
-        return [replace(run, params=self.arguments(run)) for run in self.journal.pending]
+        return [replace(run, params=self._arguments(run)) for run in self.journal.pending]
 
-    def _resumable(self) -> list[Run]:
-        """The pending runs that this problem allows, which those of an earlier one may not be."""
-        runs, points = self._archive.locate(self.pending)
-        return list(compress(runs, self.problem.prior.allows(points)))
-
-    def arguments(self, run: Run) -> dict[str, float]:
+    def _arguments(self, run: Run) -> Params:
         """What the model is called with for `run`. A fixed whole number stays an int."""
         return run.params | {name: value for name, value in self.problem.fixed.items() if value == run.params[name]}
 
     def ask(self, n: int = 1, *, goal: str | None = None) -> list[Run]:
         """n new points to simulate, each with `id` and `params`, chosen with the pending ones in mind."""
-        self._aim(goal or self._planner.goal)
-        self._check_room(_count("n", n, 0))
+        self._check_room(n := _count("n", n, 0))
         with self._lock:
+            self._aim(goal or self._planner.goal)
             runs = [self.journal.ask(self.problem.prior.params(self._next()[0])) for _ in range(n)]
-        return [replace(run, params=self.arguments(run)) for run in runs]
+        return [replace(run, params=self._arguments(run)) for run in runs]
 
     def tell(self, id: int, output: Any, duration: float | None = None) -> None:
         """Record a run's output, an array or an `Output`. NaN or a sentinel makes it a failed run."""
-        result = outputs.read(self.problem, output)
-        if isinstance(result, str):
-            self.journal.fail(id, result, duration)
-        else:
-            self.journal.tell(id, result, duration)
+        self.journal.finish(id, outputs.read(self.problem, output), duration)
 
     def fail(self, id: int, reason: str) -> None:
         """Record that a run gave no output."""
-        self.journal.fail(id, reason)
+        self.journal.finish(id, str(reason))
 
     def add(self, params: Mapping[str, float], output: Any) -> None:
         """Import a simulation made elsewhere. Fixed parameters may be left out."""
-        result, values = outputs.read(self.problem, output), {**self.problem.fixed, **params}
         self._check_room(1)
-        if isinstance(result, str):
-            self.journal.fail(self.journal.ask(values).id, result)
-        else:
-            self.journal.add(values, result)
+        self.journal.add({**self.problem.fixed, **params}, outputs.read(self.problem, output))
+
+    def _aim(self, goal: str) -> None:
+        if goal not in GOALS:
+            raise ValueError(f"goal must be one of {GOALS}, not {goal!r}")
+        self._planner.aim(goal)
 
     def _check_room(self, more: int) -> None:
         if len(self.journal) + more > MAX_RUNS:
@@ -153,7 +141,7 @@ class Study:
 
     def run(
         self,
-        model: Callable[[dict[str, float]], Any],
+        model: Model,
         budget: int,
         *,
         goal: str = "posterior",
@@ -171,20 +159,24 @@ class Study:
         """
         if not callable(model):
             raise TypeError(f"model must be a function of the parameters, not {type(model).__name__}")
-        budget = min(_count("budget", budget, 1), MAX_RUNS)
+        if timeout is not None and not timeout > 0:
+            raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        budget, workers = min(_count("budget", budget, 1), MAX_RUNS), _count("workers", workers, 1)
         if not self._running.acquire(blocking=False):
             raise RuntimeError("this study is already running: call study.stop() first")
         try:
             self._stop.clear()
-            self._aim(goal)
-            with self._current():
+            with self._current() as archive:
+                self._aim(goal)
                 self._planner.retry()
                 self._plan = None if self._planner.stage == STUCK else self._plan
-            with open_pool(model, workers, executor, timeout) as pool, self._reporter(progress, budget) as report:
-                loop = Loop(self, pool, self._stop, report)
+                review = self._planner.review
+            with closing(Pool(model, workers, executor, timeout)) as pool, self._reporter(progress, budget) as report:
                 if verify:
-                    self._verify(loop)
-                loop.run(self._resumable(), budget)
+                    refuse_edited_model(review, pool, self._arguments)
+                pending, points = archive.locate(self.pending)  # those of an earlier problem may be forbidden now
+                allowed = list(compress(pending, self.problem.prior.allows(points)))
+                Loop(self, pool, report).run(allowed, budget, self._stop)
         finally:
             self._running.release()
         return self
@@ -192,19 +184,6 @@ class Study:
     def stop(self) -> None:
         """From another thread, end `run` as soon as the calls under way have finished."""
         self._stop.set()
-
-    def _verify(self, loop: Loop) -> None:
-        with self._current() as archive:
-            stored = [archive.runs[i] for i in archive.witnesses()[:4]]
-            stored = stored or [run for run in self.journal.finished if run.status == "ok"][-4:]
-            scale = archive.scale
-            review = self._planner.review
-
-        def noise() -> float | None:
-            return review.emulator.gp.noise if archive.ready and review.emulator.gp.dof >= 4 else None
-
-        if stored:
-            loop.verify((stored * 4)[:4], scale, noise)
 
     @contextmanager
     def _reporter(self, progress: Any, budget: int) -> Iterator[Callable[[], Any]]:
@@ -249,10 +228,15 @@ class Study:
     @property
     def best(self) -> dict[str, float]:
         """The parameters of the run with the highest posterior density."""
+        return self._arguments(self._best_fit()[0])
+
+    def _best_fit(self) -> tuple[Run, Params]:
+        """The best run, and its free parameters with the error parameters that suit it."""
         with self._current() as archive:
             if not np.isfinite(archive.cost).any():
                 raise RuntimeError("no run has succeeded within the bounds yet")
-            return self.arguments(archive.runs[archive.best])
+            values = self.problem.prior.physical(archive.full(archive.best)).tolist()
+            return archive.runs[archive.best], dict(zip(self.problem.parameters, values))
 
     @property
     def surrogate(self) -> Surrogate:

@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets as w
 import numpy as np
 
-from ...driver.journal import Output
+from ...driver.records import Output
 from ...driver.results import Surrogate, sample
 from ...driver.study import Study
 from ...problem import Array, Parameter, Problem

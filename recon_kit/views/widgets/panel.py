@@ -77,9 +77,8 @@ class Panel(w.VBox):
 
 def best_run(study: Study) -> tuple[dict[str, float], Array]:
     """The best run's parameters, with the error parameters that suit it, and its output."""
-    with study._current() as archive:
-        values = study.problem.prior.physical(archive.full(archive.best)).tolist()
-        return dict(zip(study.problem.parameters, values)), np.asarray(archive.runs[archive.best].values)
+    run, values = study._best_fit()
+    return values, np.asarray(run.values)
 
 
 def against_data(problem: Problem, values: Mapping[str, float], output: Array) -> tuple[Array, Array, Array]:

@@ -1,0 +1,55 @@
+"""The check that stored runs still stand for the model, which the user may have edited since."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ..problem import Array
+from . import outputs
+from .emulator import noise_scale
+from .planner import Review
+from .records import Output, Run
+from .threads import single_threaded
+from .workers import Params, Pool
+
+
+def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], Params]) -> None:
+    """Repeat a stored run, and raise if its output has changed by more than the simulator's own noise."""
+    archive, likelihood = review.archive, review.archive.problem.likelihood
+    stored = [archive.runs[i] for i in archive.witnesses()[:4]]
+    stored = stored or [run for run in archive.finished if run.status == "ok"][-4:]
+    if not stored:
+        return
+    with single_threaded():
+        scale = noise_scale(archive) if len(archive) else 1.0
+
+    def repeat(runs: list[Run]) -> tuple[Run, Array]:
+        for run in runs:  # a call may fail by bad luck
+            pool.submit(run.id, arguments(run))
+            ((_, outcome),) = pool.collect()
+            result = outcome.reason or outputs.read(archive.problem, outcome.output)
+            if isinstance(result, Output):
+                return run, np.asarray(result.values)
+        raise outputs.blame("The model now fails where it worked before", str(result), outcome.error)
+
+    def distance(one: Array, other: Array) -> float:
+        """The root-mean-square difference of two outputs, in sigma."""
+        difference = np.subtract(*likelihood.channels(np.array([one, other]))) / scale
+        return float(np.sqrt(np.mean(np.nan_to_num(difference[likelihood.observed], nan=1e100) ** 2)))
+
+    run, fresh = repeat((stored * 4)[:4])
+    old, channels = np.asarray(run.values), likelihood.observed.sum()
+    change = distance(old, fresh)
+    if change <= min(1e-5 * distance(old, 2 * old), 0.01):  # rounding
+        return
+    noise = review.emulator.gp.noise if archive.ready and review.emulator.gp.dof >= 4 else None
+    if noise and change <= (2 + 6 / np.sqrt(channels)) * noise:  # few channels give a rough estimate of the noise
+        return
+    could_be_noise = noise is None or change < max(10 * noise, 0.5)  # which only a second call can tell
+    if could_be_noise and change <= (1.5 + 30 / channels) * distance(fresh, repeat([run] * 3)[1]):
+        return
+    size = f"{change:.3g} sigma" if change < 1e50 else "its sign"
+    raise ValueError(
+        f"The model has changed: run {run.id} now differs from its stored output by {size}. "
+        "Start a new Study with a new journal for this model, or restore the model that wrote this one."
+    )
