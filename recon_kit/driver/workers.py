@@ -96,12 +96,12 @@ class _Worker:
 
     def __init__(self, pickled: bytes, timeout: float | None) -> None:
         self._pickled, self._timeout, self.idle = pickled, timeout, True
-        self._thread = futures.ThreadPoolExecutor(1)
         self._launch()
 
     def _launch(self) -> futures.Future:
         import loky
 
+        self._thread = futures.ThreadPoolExecutor(1)
         self._lifeline = loky.backend.get_context().Pipe(duplex=False)
         self._process = loky.ProcessPoolExecutor(1, initializer=_settle_in, initargs=self._lifeline[:1])
         return self._process.submit(_load, self._pickled)
@@ -127,6 +127,7 @@ class _Worker:
 
     def kill(self) -> None:
         self._process.shutdown(kill_workers=True)
+        self._thread.shutdown(wait=False)
         for end in self._lifeline:
             end.close()
 
