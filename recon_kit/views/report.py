@@ -8,6 +8,7 @@ from os import PathLike
 from pathlib import Path
 
 import numpy as np
+from pandas import DataFrame
 
 from ..problem.display import Table, as_html, rounded
 from ..samplers.posterior import Posterior
@@ -35,12 +36,13 @@ def report(post: Posterior, path: str | PathLike, *, title: str = "Reconstructio
     require(post, Posterior, "report")
     if (path := Path(path)).suffix.lower() not in (".html", ".htm"):  # a slip must not overwrite the journal
         raise ValueError(f"the report's path must end in .html, unlike {path.name!r}")
+    summary, checks = post.summary().to_dict("index"), post.checks
     sections = {
         "Verdict": post.card().html(),
-        "Estimates": _estimates(post),
-        "Uncertainty budget": _budget(post),
-        "Correlations": as_html(_correlations(post)),
-        "Checks": as_html(_checks(post)),
+        "Estimates": _estimates(post, summary),
+        "Uncertainty budget": _budget(post, summary),
+        "Correlations": _table(post.correlations(), "z.3f"),
+        "Checks": _table(checks.assign(remedy=checks.remedy.mask(checks.verdict == "pass", "")), ".4g"),
         "Fit": _image(plot.fit(post), "The data, the best fit and the residuals"),
         "Posterior": _image(plot.corner(post), "Marginal and pairwise distributions"),
         "Chains": _image(plot.chains(post), "The walkers' paths"),
@@ -63,9 +65,9 @@ def _image(figure: Figure, description: str) -> str:
     return f'<img alt="{description}" src="data:image/png;base64,{b64encode(figure.png()).decode()}">'
 
 
-def _estimates(post: Posterior) -> str:
+def _estimates(post: Posterior, summary: dict) -> str:
     rows = [["", "label", "mean", "standard uncertainty", "95 % coverage interval", "MAP", "unit"]]
-    for name, row in post.summary().iterrows():
+    for name, row in summary.items():
         mean, sd, low, high, best = (rounded(row[key], row["sd"]) for key in ("mean", "sd", "2.5%", "97.5%", "map"))
         label = getattr(post.problem.parameters.get(name), "label", "")
         rows.append([name, label, mean, sd, f"{low} to {high}", best, row["unit"]])
@@ -74,9 +76,9 @@ def _estimates(post: Posterior) -> str:
     return as_html(note) + as_html(rows)
 
 
-def _budget(post: Posterior) -> str:
+def _budget(post: Posterior, summary: dict) -> str:
     rows = [["", "posterior sd", "surrogate", "sampler", "combined", "unit"]]
-    for name, row in post.summary().iterrows():
+    for name, row in summary.items():
         sd, shares = row["sd"], (row["surrogate_share"], row["sampler_share"])
         parts = [f"{rounded(share * sd, share * sd)} ({share:.1%})" for share in shares]
         rows.append([name, rounded(sd, sd), *parts, rounded(sd * np.linalg.norm([1, *shares]), sd), row["unit"]])
@@ -95,20 +97,9 @@ def _budget(post: Posterior) -> str:
     return as_html(note) + as_html(rows) + as_html(noise)
 
 
-def _correlations(post: Posterior) -> Table:
-    rows = [
-        [name, *(f"{round(value, 3) + 0.0:.3f}" if np.isfinite(value) else "–" for value in row)]
-        for name, row in post.correlations().iterrows()
-    ]
-    return [["", *post], *rows]
-
-
-def _checks(post: Posterior) -> Table:
-    rows = [["check", "value", "limit", "verdict", "remedy"]]
-    for name, check in post.checks.iterrows():
-        numbers = [f"{check[key]:.4g}" if np.isfinite(check[key]) else "–" for key in ("value", "limit")]
-        rows.append([name, *numbers, check["verdict"], check["remedy"] * (check["verdict"] != "pass")])
-    return rows
+def _table(frame: DataFrame, digits: str) -> str:
+    cells = frame.map(lambda v: v if isinstance(v, str) else f"{v:{digits}}" if np.isfinite(v) else "–")
+    return as_html([[frame.index.name or "", *frame], *cells.itertuples()])
 
 
 def _provenance(post: Posterior) -> Table:
