@@ -176,10 +176,14 @@ def test_start_stop_and_resume(page, folder):
 def test_what_if_changes_the_result(page):
     panel = output(page, "what_if")
     before = panel.locator("img").get_attribute("src")
+    panel.get_by_placeholder("indices").fill("99")
+    press(panel, "Apply")
+    expect(panel.locator("b").first).to_contain_text("cannot mask")
     panel.get_by_placeholder("indices").fill("0-12")
     panel.locator("select").last.select_option("Student-t")
     press(panel, "Apply")
     expect(panel).to_contain_text("sd ratio")
+    expect(panel).not_to_contain_text("cannot mask")
     expect(panel.locator("img")).not_to_have_attribute("src", before)
     assert float(panel.locator("tbody tr").first.locator("td").last.inner_text()) > 2
     keep(panel, "what_if")

@@ -143,13 +143,13 @@ def test_corner_shows_the_digits_of_tiny_and_offset_values(post):
         np.testing.assert_allclose(ticks, axes.get_xticks(), rtol=0, atol=1e-3 * np.ptp(axes.get_xlim()))
 
 
-def test_corner_overlays_share_axes_and_take_lists_and_dicts(post):
+def test_corner_overlays_share_axes_and_take_dicts(post):
     other = exact(BOUNDS, 2 + X, line).derive(total=lambda p: p["a"] + p["b"])
     figure = rk.plot.corner({"first": post, "_second": other}, truths={"a": 3})
     low, high = figure.axes[0].get_xlim()
     assert low < 0.9 and high > 3 and figure.axes[0].lines[0].get_xdata()[0] == 3
     assert {"first", "_second", "truth", "offset (nm)", "total"} <= set(texts(figure).splitlines())
-    assert rk.plot.corner([post, other]).png() == rk.plot.corner(post, other).png()
+    assert rk.plot.corner({"a": post, "b": other}).png() == rk.plot.corner(post, other, labels=["a", "b"]).png()
 
 
 def test_corner_takes_a_log_axis_only_where_it_helps():
@@ -194,6 +194,12 @@ def test_chains_show_the_walkers(post):
 def test_corner_names_a_bad_argument(post, options):
     with pytest.raises(ValueError, match=next(iter(options))):
         rk.plot.corner(post, **options)
+
+
+@pytest.mark.parametrize("names", [["a"], ["a", "a rather long name"]])
+def test_corner_has_room_for_all_its_text(post, names):
+    figure = rk.plot.corner(post.derive(**{"a rather long name": lambda p: 1e9 + p["b"]}), names=names)
+    assert all(figure.bbox_inches.contains(*point) for point in figure.get_tightbbox().corners())
 
 
 def test_figures_are_freed(post):

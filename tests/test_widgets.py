@@ -95,6 +95,8 @@ def test_explore_shows_errors_and_respects_constraints():
     assert panel.error is None and panel.log_posterior == -np.inf
     panel.sliders["b"].value = 5
     assert "ZeroDivisionError" in repr(panel) and np.isnan(panel.log_posterior)
+    with pytest.raises(ZeroDivisionError):
+        panel.set(a=2)
     panel.sliders["b"].value = 4
     assert panel.error is None
 

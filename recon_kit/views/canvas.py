@@ -1,12 +1,11 @@
 """Figures that need no pyplot, and what all plots share: colours, literal labels and a check of arguments."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping
 from io import BytesIO
 from typing import Any
 
 from matplotlib import figure
-from matplotlib.artist import Artist
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
@@ -17,7 +16,9 @@ from ..samplers.posterior import Posterior
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")
 BLUE, VERMILION, GREEN, ORANGE = COLOURS[:4]
+BELOW: dict[str, Any] = {"loc": "outside lower center", "ncols": 4, "fontsize": 9, "frameon": False}  # a legend
 DRAWING = threading.RLock()  # matplotlib's font and formula caches are shared by all threads
+Posteriors = Mapping[str, Posterior]  # by their labels
 
 
 class Figure(figure.Figure):
@@ -32,12 +33,13 @@ class Figure(figure.Figure):
         picture.quantize(method=Image.Quantize.FASTOCTREE).save(file := BytesIO(), "png")
         return file.getvalue()
 
-    def _repr_png_(self) -> bytes:
-        return self.png()
+    _repr_png_ = png
 
-    def warn(self, text: str) -> None:
-        """Put a warning above the plot."""
-        self.suptitle(literal(text), color=VERMILION, fontweight="bold", fontsize=10, wrap=True)
+    def flag(self, posts: Posteriors) -> None:
+        """Warn, above the plot, of the posteriors that have not converged."""
+        if failed := [label for label, post in posts.items() if not post.converged]:
+            which = literal(", ".join(failed)) if len(posts) > 1 else "do not quote these numbers"
+            self.suptitle(f"NOT CONVERGED: {which}", color=VERMILION, fontweight="bold", fontsize=10, wrap=True)
 
 
 def require(value: object, kind: type, user: str) -> None:
@@ -47,19 +49,15 @@ def require(value: object, kind: type, user: str) -> None:
         raise TypeError(f"{user} needs a {kind.__name__}, not {type(value).__name__}{hint}")
 
 
-def legend(figure: figure.FigureBase, keys: Sequence[tuple[Artist, str]], **place: Any) -> None:
-    """Handles with their literal labels, below the plot unless `place` says otherwise."""
-    place = place or {"loc": "outside lower center", "ncols": 4, "fontsize": 9}
-    figure.legend([handle for handle, _ in keys], [literal(label) for _, label in keys], frameon=False, **place)
-
-
 def literal(text: object) -> str:
     """Keep matplotlib from reading a user's dollar signs as a formula."""
     return str(text).replace("$", r"\$")
 
 
-def caption(problem: Problem, name: str, unit: bool = True) -> str:
-    """A parameter's label and unit. A derived quantity has only its name."""
-    if (parameter := problem.parameters.get(name)) is None:
-        return name
-    return (parameter.label or name) + f" ({parameter.unit})" * bool(unit and parameter.unit)
+def caption(problem: Problem, name: str, value: str = "") -> str:
+    """As "width (nm)", or with a value as "width = 3 nm". A derived quantity has neither label nor unit."""
+    parameter = problem.parameters.get(name)
+    label, unit = (parameter.label or name, parameter.unit) if parameter else (name, "")
+    if value:
+        return f"{label} = {value} {unit}".rstrip()
+    return f"{label} ({unit})" if unit else label

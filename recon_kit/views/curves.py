@@ -10,10 +10,10 @@ from matplotlib.patches import Patch
 from pandas import DataFrame, RangeIndex
 
 from ..problem import Array, Problem
-from .canvas import BLUE, COLOURS, legend, literal
+from .canvas import BELOW, BLUE, COLOURS, literal
 
-Band = tuple[Array, Array]
 RESIDUAL = "residual / σ"
+HATCHED: dict[str, Any] = {"facecolor": "none", "edgecolor": "0.4", "hatch": "////", "lw": 0}
 
 
 class Curves:
@@ -23,79 +23,51 @@ class Curves:
     """
 
     def __init__(self, figure: FigureBase, problem: Problem, curve: str, band: str = "", doubt: str = ""):
-        self.problem, shape, x = problem, problem.data.shape or (1,), problem.x
-        along = [i for i, size in enumerate(shape) if x is not None and x.shape == (size,)]
-        self._shape, self._axis = shape, max(reversed(along or range(len(shape))), key=shape.__getitem__)
-        x = np.arange(shape[self._axis]) if x is None else x
-        x = np.broadcast_to(x, (problem.data.size // len(x), len(x))) if x.ndim == 1 else self._rows(x)
-        self._series = _series_names(problem.arguments["data"], self._axis, len(x))
-        self._images = len(x) > len(COLOURS) and x.shape[1] > 1
-        self._order = np.argsort(x, axis=1, kind="stable")
-        self._x = np.take_along_axis(x, self._order, axis=1)
-        self._drawn: list[Any] = []
-        missing = np.nan * (1 + 1j) if np.iscomplexobj(problem.data) else np.nan
-        self._data = self._parts(np.where(np.isnan(problem.data), missing, problem.data))
+        self._likelihood, self._drawn = problem.likelihood, list[Any]()
+        self._lines, self._x, series = _series(problem)
+        self._images = len(series) > len(COLOURS) and self._x.shape[1] > 1
+        data = np.where(problem.likelihood.observed[self._lines], self._parts(problem.data), np.nan)
         heights = [1, 1, 1] if self._images else [3, 1]
-        self.axes: Any = figure.subplots(
-            len(heights), len(self._data), sharex=True, squeeze=False, height_ratios=heights
-        )
-        name = literal(problem.y_label or "data")
-        names = [f"{name}, real part", f"{name}, imaginary part"] if len(self._data) == 2 else [name]
-        for column, data, name in zip(self.axes.T, self._data, names):
+        self.axes: Any = figure.subplots(len(heights), len(data), sharex=True, squeeze=False, height_ratios=heights)
+        parts = [", real part", ", imaginary part"] if problem.likelihood.complex else [""]
+        for column, values, part in zip(self.axes.T, data, parts):
             column[-1].set_xlabel(literal(problem.x_label or ("index" if problem.x is None else "x")))
+            name = literal(problem.y_label or "data") + part
             if self._images:
-                self._draw_images(figure, column, data, [name, curve, RESIDUAL])
+                self._draw_images(column, values, [name, curve, RESIDUAL], series)
             else:
-                self._draw_points(column, data, name)
+                self._draw_points(column, values, name)
         if not self._images:
-            self._add_legend(figure, curve, band, doubt)
-
-    def _rows(self, values: Array) -> Array:
-        return np.moveaxis(values.reshape(self._shape), self._axis, -1).reshape(-1, self._shape[self._axis])
+            figure.legend(handles=_keys(series, curve, band, doubt), **BELOW)
 
     def _parts(self, values: Array) -> Array:
-        """(parts, series, points), in the order of x."""
-        rows = np.take_along_axis(self._rows(np.asarray(values)), self._order, axis=1)
-        return np.array([rows.real, rows.imag] if np.iscomplexobj(self.problem.data) else [rows])
+        """Values shaped like the data, as (parts, series, points)."""
+        return self._likelihood.flatten(values[None])[0, self._lines]
 
     def _draw_points(self, column: Any, data: Array, name: str) -> None:
         size = float(np.clip(40 / np.sqrt(data.size), 0.8, 4))
         self._dots = {"ls": "", "marker": "o", "ms": size, "mew": 0, "rasterized": data.size > 2000}
         for x, y, colour in zip(self._x, data, COLOURS if len(data) > 1 else ["black"]):
             column[0].plot(x, y, color=colour, **self._dots)
-        column[0].set(ylabel=name, yscale="log" if self.problem.noise.log else "linear")
+        column[0].set(ylabel=name, yscale="log" if self._likelihood.noise.log else "linear")
         column[1].set_ylabel(RESIDUAL)
         column[1].axhspan(-2, 2, color="0.92", lw=0)
         column[1].axhline(0, color="0.5", lw=0.8)
 
-    def _draw_images(self, figure: FigureBase, column: Any, data: Array, names: list[str]) -> None:
-        x, scale = self._x[0], LogNorm() if self.problem.noise.log else Normalize()
+    def _draw_images(self, column: Any, data: Array, names: list[str], series: list[str]) -> None:
+        x, scale = self._x[0], LogNorm() if self._likelihood.noise.log else Normalize()
         if not (self._x == x).all():  # each series has its own x
             x = np.arange(len(x))
             column[-1].set_xlabel("index, in the order of x")
-        rows = range(0, len(data), 1 + len(data) // 8)
+        rows, every = np.arange(len(data)), 1 + len(data) // 8
         styles = [(scale, "viridis"), (scale, "viridis"), (Normalize(-4, 4), "RdBu_r")]
         for axes, name, (norm, colours) in zip(column, names, styles):
-            mesh = axes.pcolormesh(x, np.arange(len(data)), data, norm=norm, cmap=colours, rasterized=True)
-            figure.colorbar(mesh, ax=axes, label=name, aspect=10, extend="both")
-            axes.set_yticks(rows, [literal(self._series[row]) for row in rows], fontsize=8)
-            mesh.set_visible(axes is column[0])
+            mesh = axes.pcolormesh(x, rows, data, norm=norm, cmap=colours, rasterized=True, visible=axes is column[0])
+            axes.figure.colorbar(mesh, label=name, aspect=10, extend="both")
+            axes.set_yticks(rows[::every], series[::every], fontsize=8)
 
-    def _add_legend(self, figure: FigureBase, curve: str, band: str, doubt: str) -> None:
-        several = len(self._series) > 1
-        colour = "0.3" if several else BLUE
-        keys = [
-            (Line2D([], [], color="black", ls="", marker="o", ms=4), "data"),
-            (Line2D([], [], color=colour), curve),
-            (Patch(color=colour, alpha=0.25, lw=0), band),
-            (Patch(fill=False, edgecolor="0.4", hatch="////", lw=0), doubt),
-        ]
-        if several:
-            keys += [(Patch(color=colour), name) for colour, name in zip(COLOURS, self._series)]
-        legend(figure, [(handle, label) for handle, label in keys if label])
-
-    def show(self, curve: Array, residuals: Array, band: Band | None = None, doubt: Band | None = None) -> None:
-        """All arrays are shaped like the data. `doubt` is a second, hatched band."""
+    def show(self, curve: Array, residuals: Array, band: Any = (), doubt: Any = ()) -> None:
+        """`band` and the hatched `doubt` are pairs (low, high). All arrays are shaped like the data."""
         while self._drawn:
             self._drawn.pop().remove()
         for part, (column, f, z) in enumerate(zip(self.axes.T, self._parts(curve), self._parts(residuals))):
@@ -107,27 +79,44 @@ class Curves:
                 self._drawn += column[0].plot(x, y, color=colour, lw=1.3, marker="_" * (len(x) == 1), zorder=3)
                 self._drawn += column[1].plot(x, miss, color=colour, **self._dots)
             for axes in column:
-                axes.relim()
-            for edges, hatched in ((band, False), (doubt, True)):
-                if edges is not None:
-                    self._fill(column[0], self._parts(edges[0])[part], self._parts(edges[1])[part], hatched)
-            for axes in column:
-                axes.autoscale_view()
+                axes.relim()  # forgets the last output; a band adds its own limits
+            for edges, style in ((band, {}), (doubt, HATCHED)):
+                if len(edges):
+                    self._fill(column[0], *(self._parts(edge)[part] for edge in edges), style=style)
 
-    def _fill(self, axes: Any, lows: Array, highs: Array, hatched: bool) -> None:
-        for x, low, high, colour in zip(self._x, lows, highs, COLOURS):
+    def _fill(self, axes: Any, *edges: Array, style: dict[str, Any]) -> None:
+        for x, low, high, colour in zip(self._x, *edges, COLOURS):
             if len(x) == 1:
                 x, low, high = x + np.array([-0.05, 0.05]), low.repeat(2), high.repeat(2)
             elif len(x) > 2000:  # the envelope looks the same, and a jagged polygon is slow to fill
                 starts = np.linspace(0, len(x) - 1, 1000).astype(int)
                 x, low, high = x[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
-            solid = {"color": colour, "alpha": 0.25}
-            style = {"facecolor": "none", "edgecolor": "0.4", "hatch": "////"} if hatched else solid
-            self._drawn.append(axes.fill_between(x, low, high, lw=0, **style))
+            self._drawn.append(axes.fill_between(x, low, high, **style or {"color": colour, "alpha": 0.25, "lw": 0}))
 
 
-def _series_names(data: Any, axis: int, count: int) -> list[str]:
-    """A DataFrame's own labels, where it has some, for the series that run along `axis`."""
-    if isinstance(data, DataFrame) and not isinstance(labels := data.axes[1 - axis], RangeIndex):
-        return [str(label) for label in labels]
-    return [f"series {i}" for i in range(count)]
+def _series(problem: Problem) -> tuple[Array, Array, list[str]]:
+    """The channels as (parts, series, points) in the order of x; each series' x; and its name."""
+    lines, data = problem.likelihood.lines, problem.arguments["data"]
+    lines = lines.reshape(2 if problem.likelihood.complex else 1, -1, lines.shape[1])
+    x = np.arange(lines.shape[2]) if problem.x is None else problem.x
+    if x.ndim != 1:  # each series has its own
+        x = x.ravel()[lines[0]]
+        lines = np.take_along_axis(lines, x.argsort()[None], axis=2)
+    names = [f"series {i}" for i in range(lines.shape[1])]
+    if isinstance(data, DataFrame):
+        labels = data.index if np.ptp(lines[0, 0]) < data.shape[1] else data.columns  # is a series a row?
+        names = names if isinstance(labels, RangeIndex) else [literal(label) for label in labels]
+    return lines, np.broadcast_to(np.sort(x), lines.shape[1:]), names
+
+
+def _keys(series: list[str], curve: str, band: str, doubt: str) -> list[Any]:
+    """The legend's entries. With several series, colours tell them apart and the other entries are grey."""
+    colour = "0.3" if len(series) > 1 else BLUE
+    keys = [
+        Line2D([], [], color="black", ls="", marker="o", ms=4, label="data"),
+        Line2D([], [], color=colour, label=curve),
+        Patch(color=colour, alpha=0.25, lw=0, label=band),
+        Patch(label=doubt, **HATCHED),
+        *(Patch(color=own, label=name) for own, name in zip(COLOURS, series) if len(series) > 1),
+    ]
+    return [key for key in keys if key.get_label()]

@@ -15,56 +15,39 @@ from ...problem import Array, Problem
 from ...problem.display import Card
 from ..canvas import VERMILION, Figure
 
+COMPACT = '<div style="line-height: 1.3">{}</div>'
+
 
 class Panel(w.VBox):
     """`figure` is the plot, `image` its widget, `card` the text and `error` the last action's exception."""
 
-    def __init__(self, figure: Figure) -> None:
+    def __init__(self, figure: Figure, actions: Mapping[str, Callable[[], Any]]) -> None:
         self.figure, self.card = figure, Card("")
-        self.error: BaseException | None = None
+        self.error: Exception | None = None
         self.image = w.Image(format="png", layout={"max_width": "100%", "align_self": "flex-start"})
-        self._message, self._trouble = w.HTML(), w.HTML()
+        self.buttons = {text.split()[-1].lower(): w.Button(description=text) for text in actions}
+        for button in self.buttons.values():
+            button.on_click(lambda pressed: actions[pressed.description]())
+        self._message, self._notice = w.HTML(), w.HTML()
+        self._text = w.VBox([self._notice, self._message]).add_class("jp-RenderedHTMLCommon")
         super().__init__()
         self.add_class("rk-panel")
-        self._text = w.VBox([self._trouble, self._message]).add_class("jp-RenderedHTMLCommon")
 
     def _say(self, card: Card) -> None:
-        self.card, self._message.value = card, f'<div style="line-height: 1.3">{card.html()}</div>'
-
-    def _draw(self) -> None:
-        self.image.value = self.figure.png()
+        self.card, self._message.value = card, COMPACT.format(card.html())
 
     @contextmanager
-    def _showing_errors(self) -> Iterator[None]:
-        """Jupyter hides the exceptions of callbacks and threads, so put them in the panel."""
-        self.error, self._trouble.value = None, ""
+    def _attempt(self, notice: str = "") -> Iterator[None]:
+        """Show `notice` meanwhile. An error is raised, and also shown: Jupyter hides those of callbacks and threads."""
+        self.error, self._notice.value = None, notice
         try:
             yield
         except Exception as error:
             summary = Card("".join(traceback.format_exception_only(error)), colour=VERMILION).html()
-            details = escape("".join(traceback.format_exception(error)))
-            self.error = error
-            self._trouble.value = (
-                f'<div style="line-height: 1.3">{summary}<details><summary>Traceback</summary>'
-                f"<pre>{details}</pre></details></div>"
-            )
-
-    def _raise_error(self) -> None:
-        """A cell or a script that asked for the action must not go on as if it had worked."""
-        if self.error is not None:
-            raise self.error
-
-    def _button(self, text: str, action: Callable[[], Any]) -> w.Button:
-        def clicked(button: w.Button) -> None:
-            try:
-                action()
-            except Exception as error:
-                if error is not self.error:  # not yet shown
-                    raise
-
-        button = w.Button(description=text)
-        button.on_click(clicked)
-        return button
+            details = f"<details><summary>Traceback</summary><pre>{escape(traceback.format_exc())}</pre></details>"
+            self.error, self._notice.value = error, COMPACT.format(summary + details)
+            raise
+        self._notice.value = ""
 
     def __repr__(self) -> str:
         return self.card.text() + (f"\nError: {self.error!r}" if self.error else "")
