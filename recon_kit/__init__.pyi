@@ -1,5 +1,5 @@
 from . import examples as examples
-from .driver.journal import Output as Output
+from .driver.records import Output as Output
 from .driver.results import Surrogate as Surrogate, sample as sample, sobol as sobol
 from .driver.study import Study as Study
 from .problem import (

@@ -149,6 +149,7 @@ def test_corner_overlays_share_axes_and_take_dicts(post):
     low, high = figure.axes[0].get_xlim()
     assert low < 0.9 and high > 3 and figure.axes[0].lines[0].get_xdata()[0] == 3
     assert {"first", "_second", "truth", "offset (nm)", "total"} <= set(texts(figure).splitlines())
+    assert rk.plot.corner([post, other]).png() == rk.plot.corner(post, other).png()
     assert rk.plot.corner({"a": post, "b": other}).png() == rk.plot.corner(post, other, labels=["a", "b"]).png()
 
 

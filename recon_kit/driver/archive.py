@@ -9,10 +9,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ..problem import Array, Problem
-from ..samplers.density import Density
-from ..samplers.descent import descend
-from ..samplers.misfit import Misfit
-from ..samplers.proposal import cost_range
+from ..samplers import Density, Forward, Misfit, cost_range, descend, holding
 from .records import Run
 
 FAIR = 3  # ranges above the best cost, within which a run still fits the data
@@ -103,6 +100,8 @@ class Archive:
     @property
     def best(self) -> int:
         """The index of the run that fits best."""
+        if not self.usable:
+            raise RuntimeError("no run has succeeded within the bounds yet")
         return int(np.argmin(self.cost))
 
     @property
@@ -147,7 +146,7 @@ class Archive:
 
         First come fair fits that differ from the best in every parameter, since a term may vanish at the best.
         """
-        if not len(self):
+        if not self.usable:
             return np.arange(0)
         fair = self.within(FAIR) | (self.cost <= np.sort(self.cost)[: 2 * self.d + 2][-1])
         offsets = np.abs(self.points - self.points[self.best]) * (np.abs(self.points - 0.5) < 0.5)
@@ -155,7 +154,7 @@ class Archive:
 
     def with_levels(self, points: Array) -> Array:
         """Points with the best run's error parameters appended."""
-        levels = self.levels[self.best] if len(self) else np.full(self.levels.shape[1], 0.5)
+        levels = self.levels[self.best] if self.usable else np.full(self.levels.shape[1], 0.5)
         return np.hstack([points, np.tile(levels, (len(points), 1))])
 
     def find(self, point: Array) -> int | None:

@@ -6,10 +6,8 @@ import numpy as np
 
 from ..problem import Array
 from . import outputs
-from .emulator import noise_scale
-from .planner import Review
 from .records import Output, Run
-from .threads import single_threaded
+from .review import Review
 from .workers import Params, Pool
 
 
@@ -20,8 +18,6 @@ def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], P
     stored = stored or [run for run in archive.finished if run.status == "ok"][-4:]
     if not stored:
         return
-    with single_threaded():
-        scale = noise_scale(archive) if len(archive) else 1.0
 
     def repeat(runs: list[Run]) -> tuple[Run, Array]:
         for run in runs:  # a call may fail by bad luck
@@ -34,7 +30,7 @@ def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], P
 
     def distance(one: Array, other: Array) -> float:
         """The root-mean-square difference of two outputs, in sigma."""
-        difference = np.subtract(*likelihood.channels(np.array([one, other]))) / scale
+        difference = np.subtract(*likelihood.channels(np.array([one, other]))) / archive.scale
         return float(np.sqrt(np.mean(np.nan_to_num(difference[likelihood.observed], nan=1e100) ** 2)))
 
     run, fresh = repeat((stored * 4)[:4])

@@ -61,7 +61,7 @@ class Loop:
                 self._give_up_if_broken(result)
             else:
                 self._errors.clear()
-                self._give_up_if_nothing_can_fit(result)
+                self._give_up_if_nothing_can_fit(result.values)
             longest = max(longest, outcome.duration)
         return longest
 
@@ -83,16 +83,7 @@ class Loop:
         if len(self._errors) >= (BROKEN_LATER if self._results() else BROKEN_AT_START if typo else PATIENCE):
             raise outputs.blame(f"The model failed {len(self._errors)} times in a row", reason, self._errors[-1])
 
-    def _give_up_if_nothing_can_fit(self, latest: Output) -> None:
-        """No run can fit if LogNormal meets a zero in each, or if sigma vanishes in each."""
-        likelihood = self.study.problem.likelihood
-        causes: dict[str, Callable] = {
-            "LogNormal needs positive outputs, but every run has another, such as at {}": likelihood.undefined,
-            "sigma is 0 for the output of every run, such as at {}: relative noise needs a floor": likelihood.errorless,
-        }
-        for cause, find in causes.items():
-            if (found := find(latest.values)).any():
-                results = self._results()
-                if len(results) >= PATIENCE and all(find(values).any() for values in results):
-                    channel = likelihood.name(int(found.argmax()))
-                    raise ValueError(f"{cause.format(channel)}. The journal keeps every finished run.")
+    def _give_up_if_nothing_can_fit(self, latest: Any) -> None:
+        flaw = self.study.problem.likelihood.flaw
+        if (cause := flaw(latest)) and len(results := self._results()) >= PATIENCE and all(map(flaw, results)):
+            raise ValueError(f"No run can fit the data. {cause}. The journal keeps every finished run.")

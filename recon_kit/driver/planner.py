@@ -33,6 +33,8 @@ class Planner:
 
     def aim(self, goal: str) -> None:
         """Change the goal."""
+        if goal not in GOALS:
+            raise ValueError(f"goal must be one of {GOALS}, not {goal!r}")
         if goal != self.goal:
             self.goal, self._resumed, self.error = goal, True, np.inf
             self.limit = ERROR_LIMIT if goal == "explore" else SHARE_LIMIT

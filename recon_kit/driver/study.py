@@ -14,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..problem import Array, Problem
-from ..problem.display import Card
-from ..samplers.posterior import Posterior
+from ..problem.display import Card, Displayed
+from ..samplers import Posterior
 from . import outputs
 from .archive import Archive
 from .edits import refuse_edited_model
 from .journal import Journal
 from .loop import Loop
-from .planner import GOALS, STUCK, Planner
+from .planner import STUCK, Planner
 from .records import Run
 from .results import Surrogate
 from .threads import single_threaded
@@ -49,7 +49,7 @@ class Status:
         return f"{self.stage}{error}" + f", {self.failures} failed" * bool(self.failures)
 
 
-class Study:
+class Study(Displayed):
     """Chooses simulator calls for `problem` and keeps their results.
 
     `journal` is the path of the file that stores the runs, or None to keep them in memory only.
@@ -113,7 +113,7 @@ class Study:
         """n new points to simulate, each with `id` and `params`, chosen with the pending ones in mind."""
         self._check_room(n := _count("n", n, 0))
         with self._lock:
-            self._aim(goal or self._planner.goal)
+            self._planner.aim(goal or self._planner.goal)
             runs = [self.journal.ask(self.problem.prior.params(self._next()[0])) for _ in range(n)]
         return [replace(run, params=self._arguments(run)) for run in runs]
 
@@ -129,11 +129,6 @@ class Study:
         """Import a simulation made elsewhere. Fixed parameters may be left out."""
         self._check_room(1)
         self.journal.add({**self.problem.fixed, **params}, outputs.read(self.problem, output))
-
-    def _aim(self, goal: str) -> None:
-        if goal not in GOALS:
-            raise ValueError(f"goal must be one of {GOALS}, not {goal!r}")
-        self._planner.aim(goal)
 
     def _check_room(self, more: int) -> None:
         if len(self.journal) + more > MAX_RUNS:
@@ -167,7 +162,7 @@ class Study:
         try:
             self._stop.clear()
             with self._current() as archive:
-                self._aim(goal)
+                self._planner.aim(goal)
                 self._planner.retry()
                 self._plan = None if self._planner.stage == STUCK else self._plan
                 review = self._planner.review
@@ -228,15 +223,14 @@ class Study:
     @property
     def best(self) -> dict[str, float]:
         """The parameters of the run with the highest posterior density."""
-        return self._arguments(self._best_fit()[0])
-
-    def _best_fit(self) -> tuple[Run, Params]:
-        """The best run, and its free parameters with the error parameters that suit it."""
         with self._current() as archive:
-            if not np.isfinite(archive.cost).any():
-                raise RuntimeError("no run has succeeded within the bounds yet")
+            return self._arguments(archive.runs[archive.best])
+
+    def best_fit(self) -> tuple[Array, Params]:
+        """The best run's output, and its free parameters with the error parameters that suit it."""
+        with self._current() as archive:
             values = self.problem.prior.physical(archive.full(archive.best)).tolist()
-            return archive.runs[archive.best], dict(zip(self.problem.parameters, values))
+            return np.asarray(archive.runs[archive.best].values), dict(zip(self.problem.parameters, values))
 
     @property
     def surrogate(self) -> Surrogate:
@@ -248,7 +242,8 @@ class Study:
         """Sample the surrogate until there are `ess` effective samples. It makes no simulator call."""
         return self.surrogate.posterior(ess, self.seed)
 
-    def _card(self) -> Card:
+    def card(self) -> Card:
+        """The calls, the progress and the best run."""
         status, path = self.status, self.journal.path
         parts: list[Any] = [f"Journal: {path.name if path else 'in memory only'}. Goal: {self._planner.goal}."]
         if status.stage != "start" and (self._running.locked() or self.done):
@@ -259,12 +254,6 @@ class Study:
             best = self.best
             parts.append([["", *best], ["best run", *(f"{value:.6g}" for value in best.values())]])
         return Card(f"Study: {status.calls} calls, {status.failures} failed, {len(self.pending)} pending", parts)
-
-    def __repr__(self) -> str:
-        return self._card().text()
-
-    def _repr_html_(self) -> str:
-        return self._card().html()
 
 
 def _count(name: str, value: Any, least: int) -> int:

@@ -70,12 +70,13 @@ class Likelihood:
             cure = "; relative noise needs a floor where the signal is 0" * callable(self.noise.sigma)
             raise ValueError(f"sigma must be positive, but is {sigma[bad][0]:g} at channel {self._name(bad)}{cure}")
 
+    @np.errstate(all="ignore")
     def flaw(self, output: Array) -> str:
         """Why no error parameters could make `output` fit the data, if that is so."""
         if (bad := self.observed & (self.flatten(output[None])[0] <= 0) & self.noise.log).any():
             return f"LogNormal needs positive outputs, unlike that at {self._name(bad)}"
         if (bad := self.observed & (self.sigma(self.channels(output[None]), self._middle)[0] == 0)).any():
-            return f"sigma is 0 at {self._name(bad)}: relative noise needs a floor"
+            return f"Sigma is 0 at {self._name(bad)}: relative noise needs a floor"
         return ""
 
     def _name(self, channels: Array) -> str:

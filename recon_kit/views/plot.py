@@ -92,7 +92,7 @@ def chains(post: Posterior, *, names: Sequence[str] | None = None) -> Figure:
 
 
 def corner(
-    post: Posterior | Posteriors,
+    post: Posterior | Sequence[Posterior] | Posteriors,
     *others: Posterior,
     truths: Mapping[str, float] | Sequence[float | None] | None = None,
     labels: Sequence[str] | None = None,
@@ -162,6 +162,7 @@ def _make_room(figure: Figure, headroom: float) -> None:
 
 
 def _labelled(post: Any, others: Sequence[Posterior], labels: Sequence[str] | None) -> Posteriors:
+    post, *others = [*post, *others] if isinstance(post, list | tuple) and post else [post, *others]
     given = dict(post) if isinstance(post, Mapping) else {"posterior 1" if others else "posterior": post}
     given |= {f"posterior {number}": other for number, other in enumerate(others, len(given) + 1)}
     for each in given.values() or [None]:

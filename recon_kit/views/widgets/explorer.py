@@ -17,7 +17,7 @@ from ...problem.display import Card
 from ...samplers.posterior import Posterior
 from ..canvas import BLUE, ORANGE, Figure, caption, require
 from ..curves import Curves
-from .panel import Panel, against_data, best_run, labelled, row
+from .panel import Panel, against_data, labelled, row
 
 BUDGET = 300  # calls of a model that its posterior may cost
 
@@ -135,7 +135,7 @@ def _source_and_start(problem: Problem, source: Any) -> tuple[Any, dict[str, flo
     """The model or surrogate to ask, and the values known to be better than the priors' medians."""
     if isinstance(source, Study):
         study = source if source.problem is problem else source.reuse(problem)
-        return study.surrogate, best_run(study)[0]
+        return study.surrogate, study.best_fit()[1]
     if isinstance(source, Surrogate):
         source.problem.check_same_model(problem)
     elif not callable(source):

@@ -8,9 +8,7 @@ from html import escape
 from typing import Any
 
 import ipywidgets as w
-import numpy as np
 
-from ...driver.study import Study
 from ...problem import Array, Problem
 from ...problem.display import Card
 from ..canvas import VERMILION, Figure
@@ -58,19 +56,12 @@ class Panel(w.VBox):
         return super()._repr_mimebundle_(**options) | still
 
 
-def best_run(study: Study) -> tuple[dict[str, float], Array]:
-    """The best run's parameters, with the error parameters that suit it, and its output."""
-    run, values = study._best_fit()
-    return values, np.asarray(run.values)
-
-
 def against_data(problem: Problem, values: Mapping[str, float], output: Array) -> tuple[Array, Array, Array]:
     """An output's channels (1, C) and their sigma, and its residuals, shaped like the data."""
     likelihood = problem.likelihood
     f, point = likelihood.channels(output[None]), problem.to_unit(values, list(problem.parameters))
     sigma = likelihood.sigma(f, point[:, len(problem.names) :])
-    residuals = np.where(likelihood.observed, (likelihood.target - f) / sigma, np.nan)
-    return f, sigma, likelihood.unflatten(residuals)[0]
+    return f, sigma, likelihood.in_sigmas(f[0], sigma[0])
 
 
 def row(*children: w.Widget) -> w.HBox:

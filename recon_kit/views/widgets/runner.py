@@ -19,7 +19,7 @@ from ..canvas import BLUE, DRAWING, GREEN, ORANGE, VERMILION, Figure, caption
 from ..curves import Curves
 from ..marginals import estimate
 from ..plot import draw_search
-from .panel import Panel, against_data, best_run, row
+from .panel import Panel, against_data, row
 
 # Each state has a colour, the one button that works in it, and advice.
 STATES = {
@@ -161,7 +161,7 @@ class Monitor(Panel):
             self._search.clear()
             self._rule.clear()
             if np.isfinite(draw_search(self._search, self.study).iloc[:, -1].astype(float)).any():
-                values, output = best_run(self.study)
+                output, values = self.study.best_fit()
                 self._curves.show(output, against_data(self.study.problem, values, output)[2])
             self._rule.axhline(status.limit, color=GREEN, ls="--", label="stop below")
             self._rule.plot(calls, np.where(known, errors, np.nan), ".-", color=BLUE)

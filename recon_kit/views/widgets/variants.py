@@ -14,7 +14,8 @@ from ...driver.results import sample
 from ...driver.study import Study
 from ...problem import Array, ErrorModel, Gaussian, LogNormal, Parameter, Problem, StudentT
 from ...problem.display import Table, rounded
-from ...samplers.posterior import Posterior
+from ...problem.prior import is_normal
+from ...samplers import Posterior
 from ..canvas import BELOW, DRAWING, VERMILION, Figure, Posteriors, caption, literal, require
 from ..marginals import Marginal, keys, names_in
 from .panel import Panel, labelled, row
@@ -51,7 +52,7 @@ class WhatIf(Panel):
     `original` and `posterior` are the results before and after, and `problem` is the changed problem.
     """
 
-    def __init__(self, study: Study, *, errors: Mapping[str, ErrorModel] | None = None) -> None:
+    def __init__(self, study: Study, errors: Mapping[str, ErrorModel] | None = None) -> None:
         require(study, Study, "what_if")
         self._surrogate, self._menu = study.surrogate, {**_error_menu(study.problem), **(errors or {})}
         self.original = self._surrogate.posterior(ESS, study.seed)
@@ -161,13 +162,13 @@ def _masked(data: Any, text: str) -> Any:
 def _scaled(problem: Problem, factor: Callable[[Any], Any], parameters: dict[str, Parameter]) -> ErrorModel:
     """A copy of the problem's error model, with sigma times `factor(c)` and with these parameters."""
     noise = copy(problem.noise)
-    noise.sigma, noise.parameters = lambda f, c: factor(c) * problem.likelihood._sigma(f, c), parameters
+    noise.sigma, noise.parameters = lambda f, c: factor(c) * problem.likelihood.sigma_function(f, c), parameters
     return noise
 
 
 def _error_menu(problem: Problem) -> dict[str, ErrorModel]:
     """The declared error model, and the changes to it that make sense."""
-    noise, sigma = problem.noise, problem.likelihood._sigma
+    noise, sigma = problem.noise, problem.likelihood.sigma_function
     menu, declared = {DECLARED: noise}, noise.parameters | noise.fixed
     if not noise.parameters and "sigma_scale" not in problem.parameters:
         scale = {"sigma_scale": Parameter(0.01, 100, log=True)}
@@ -188,7 +189,7 @@ def _without(joint: Mapping[tuple[str, ...], Any], edited: Mapping[str, Any]) ->
     for names, prior in joint.items():
         keep = [i for i, name in enumerate(names) if name not in edited]
         if 0 < len(keep) < len(names):
-            if not isinstance(getattr(prior, "cov", None), np.ndarray):
+            if not is_normal(prior):
                 raise ValueError(f"{', '.join(names)} share a joint prior that is not normal: change all or none")
             prior = stats.multivariate_normal(prior.mean[keep], prior.cov[np.ix_(keep, keep)])
         if keep:
