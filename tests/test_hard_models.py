@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from benchmarks import simulators
 from benchmarks.suite import NIST, TARGETS, is_right, nist, posterior_case, score
 
 import recon_kit as rk
@@ -82,6 +83,12 @@ def test_suite_posteriors_are_right_within_their_targets(name):
     post = rk.Study(case.problem, None, seed=11).run(case.model, TARGETS[name], progress=False).posterior(20_000)
     assert post.converged
     assert is_right(*score(case, post.samples))
+
+
+def test_simulator_noise_in_more_channels_than_runs_is_averaged_out():
+    result = simulators.reconstruct("Gauss3", "noise", seed=11)
+    assert result["converged"]
+    assert is_right(result["error"], result["tail_error"])
 
 
 @pytest.mark.parametrize("name", ["Eckerle4", "Kirby2", "MGH10", "Misra1a", "Thurber"])

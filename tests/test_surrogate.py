@@ -77,12 +77,12 @@ def test_prediction_is_georges_with_a_vague_linear_trend():
     full = kernel(z) + 1e6 * (1 + george.kernels.DotProductKernel(ndim=3).get_value(z))
     smoother = np.linalg.solve(full[:15, :15], full[:15, 15:]).T
     np.testing.assert_allclose(predict(gp, new), smoother @ curves(points), atol=1e-4)
-    np.testing.assert_allclose(gp.covariance(new), full[15:, 15:] - smoother @ full[:15, 15:], atol=1e-3)
-    np.testing.assert_allclose(gp.variance(new), np.diag(gp.covariance(new)))
+    np.testing.assert_allclose(gp.covariances(new)[0], full[15:, 15:] - smoother @ full[:15, 15:], atol=1e-3)
+    np.testing.assert_allclose(gp.variances(new)[0], np.diag(gp.covariances(new)[0]))
     np.testing.assert_allclose(gp.slopes(new), differences(gp.weights, new).transpose(1, 0, 2), atol=1e-5)
     without = GaussianProcess(FRAME, points[:-1], curves(points[:-1]), warm=Tuning(kernel), steps=0)
     error = curves(points[-1:]) - predict(without, points[-1:])
-    np.testing.assert_allclose(gp.held_out()[0][-1:] @ gp.basis, error, atol=1e-7)
+    np.testing.assert_allclose(np.sqrt(gp.held_out()[0][0, -1]), np.linalg.norm(error), atol=1e-7)
 
 
 @seeded
@@ -92,7 +92,7 @@ def test_a_tuned_fit_is_accurate_and_knows_its_error(seed):
     points, new = rng.uniform(-1, 1, (40, 3)), rng.uniform(-0.8, 0.8, (200, 3))
     gp = GaussianProcess(FRAME, points, 100 * curves(points))
     errors = np.linalg.norm(predict(gp, new) - 100 * curves(new), axis=1)
-    claimed = np.sqrt(gp.variance(new) * (gp.loadings**2).sum())
+    claimed = np.sqrt(gp.amplitudes @ gp.variances(new))
     assert np.median(errors) < 0.02 * np.linalg.norm(100 * curves(new).std(axis=0))
     assert 0.1 < np.median(errors / claimed) < 4
 

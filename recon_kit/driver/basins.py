@@ -88,7 +88,7 @@ class Survey:
 
     def _error(self, points: Array) -> Array:
         """The surrogate's, over all channels, in error levels."""
-        return np.sqrt(self._emulator.variance(points) * (self._emulator.gp.loadings**2).sum())
+        return np.sqrt(self._emulator.gp.amplitudes @ self._emulator.variances(points))
 
     def _doubt(self, points: Array) -> Array:
         """By how many of its standard errors the surrogate would have to be wrong for a point to matter."""

@@ -113,22 +113,24 @@ class Emulator(Forward):
     def predict(self, points: Array) -> tuple[Array, Array]:
         """The channels (n, C) and their standard deviations."""
         channels = self.channels(points)
-        std = np.sqrt(self.variance(points))[:, None] * self._channel_errors
+        std = np.sqrt(self.variances(points).T @ self._channel_errors)
         return channels, np.where(self._known, std * np.abs(channels / self._centre) if self.logs else std, np.nan)
 
     @cached_property
     def _channel_errors(self) -> Array:
-        errors = np.linalg.norm(self.gp.loadings @ self._basis, axis=0)
-        return errors * np.sqrt(max(self.gp.miscalibration().mean(), 1)) if self.gp.dof > 0 else errors + np.inf
+        squares = np.array([((loadings @ self._basis) ** 2).sum(axis=0) for loadings in self.gp.loadings])
+        return squares * self.gp.miscalibration()[:, None] if self.gp.dof > 0 else squares + np.inf
 
-    def variance(self, points: Array) -> Array:
-        """The variance that all channels share, (n,)."""
-        return self.gp.variance(self._magnitudes(points))
+    def variances(self, points: Array) -> Array:
+        """The variance that each band's components share, (bands, n)."""
+        return self.gp.variances(self._magnitudes(points))
 
-    def covariance(self, points: Array, pending: Array | None = None) -> Array:
-        """The covariance whose diagonal is `variance`, as it will be once the `pending` points are run."""
-        if pending is None or not (given := len(pending := pending[-64:].clip(0, 1))):
-            return self.gp.covariance(self._magnitudes(points))
-        full = self.gp.covariance(self._magnitudes(np.vstack([pending, points])))
-        block = full[:given, :given] + (self.gp.nugget + 1e-9 * np.abs(full[:given]).max()) * np.eye(given)
-        return full[given:, given:] - full[given:, :given] @ np.linalg.solve(block, full[:given, given:])
+    def covariances(self, points: Array, pending: Array) -> Array:
+        """The covariances whose diagonals are `variances`, as they will be once the `pending` points are run."""
+        given = len(pending := pending[-64:].clip(0, 1))
+        full = self.gp.covariances(self._magnitudes(np.vstack([pending, points])))
+        if not given:
+            return full
+        nuggets = self.gp.nuggets + 1e-9 * np.abs(full[:, :given]).max(axis=(1, 2))
+        block, cross = full[:, :given, :given] + nuggets[:, None, None] * np.eye(given), full[:, :given, given:]
+        return full[:, given:, given:] - cross.mT @ np.linalg.solve(block, cross)

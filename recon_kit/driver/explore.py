@@ -21,7 +21,7 @@ class Exploration:
 
     def __init__(self, archive: Archive, emulator: Emulator, rng: np.random.Generator) -> None:
         self.archive, self.emulator, self.points, gp = archive, emulator, archive.draw(700, rng), emulator.gp
-        variances = emulator.variance(self.points) * (gp.loadings**2).sum() * max(gp.miscalibration().mean(), 1)
+        variances = gp.amplitudes * gp.miscalibration() @ emulator.variances(self.points)
         working = archive.failure_odds(self.points) < 1
         self.error = float(np.sqrt(np.quantile(variances[working], 0.99))) if working.any() else np.inf
         self.relative = float(np.sqrt(variances.mean() / (emulator.weights(self.points).var(axis=0).sum() + 1e-300)))
@@ -32,7 +32,8 @@ class Exploration:
 
     def propose(self, pending: Array) -> Array:
         """The point whose run most lowers the variance over the prior, given the pending runs."""
-        covariance = self.emulator.covariance(self.points, pending)
-        variance = np.maximum(np.diag(covariance), 0) + 1e-300
-        gains = (covariance**2).sum(axis=0) / (variance + self.emulator.gp.nugget) if self.tested else variance
+        covariances, gp = self.emulator.covariances(self.points, pending), self.emulator.gp
+        variances = np.maximum(np.einsum("bii->bi", covariances), 0) + 1e-300
+        gains = (covariances**2).sum(axis=1) / (variances + gp.nuggets[:, None]) if self.tested else variances
+        gains = (gp.amplitudes + 1e-100) @ gains
         return self.points[np.argmax(gains * (1.001 - self.archive.failure_odds(self.points)))]

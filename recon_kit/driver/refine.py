@@ -36,34 +36,36 @@ def posterior_emulator(archive: Archive, effort: Effort) -> Emulator:
     return emulator
 
 
-def calibration(emulator: Emulator, archive: Archive) -> float:
-    """By what factor the surrogate's variance misjudges its errors on held-out runs near the posterior."""
-    ratios = emulator.gp.miscalibration()
-    near = archive.within(2)[emulator.rows]
+def calibration(emulator: Emulator, archive: Archive) -> Array:
+    """By what factor each band's variance misjudges its errors on held-out runs near the posterior."""
+    near, gp = archive.within(2)[emulator.rows], emulator.gp
     near[: archive.d + 2] = True
-    # A kernel tuned to the same runs flatters them, the more so with hundreds of hyperparameters. The errors that
-    # come from noise are known better.
-    flattery = (1.25 if emulator.gp.noise > 0.025 else 2) * max(1, len(emulator.gp.kernel.theta) / 120) ** 2
-    return float(max(ratios[near].mean(), 1) * flattery)
+    # A kernel tuned to the same runs flatters them, the more so with few runs or hundreds of hyperparameters.
+    # It cannot flatter the part of their errors that is noise.
+    flattery = 2 * max(1, len(gp.kernel.theta) / 120, 20 / max(gp.dof, 1)) ** 2
+    noisy = np.minimum(gp.nuggets * gp.amplitudes / np.median(gp.held_out()[1][:, near], axis=1), 1)
+    return gp.miscalibration(near) * flattery ** (1 - noisy)
 
 
 class Widened(Density):
     """The posterior averaged over the surrogate's error, which lies in a few directions of the residuals."""
 
-    def __init__(self, emulator: Emulator, mode: Array, inflation: float) -> None:
+    def __init__(self, emulator: Emulator, mode: Array, inflation: Array) -> None:
         super().__init__(emulator)
-        self.emulator, loadings = emulator, emulator.gp.loadings
-        steps = 1e-3 / (np.linalg.norm(loadings, axis=1, keepdims=True) + 1e-100)
-        weights = emulator.weights(mode[None, : self.d]) + np.vstack([0 * loadings[:1], steps * loadings])
-        z = emulator.residuals(weights, np.tile(mode[self.d :], (len(weights), 1)))[0]
-        _, sizes, directions = thin_svd(np.nan_to_num((z[1:] - z[0]) / steps))
-        count = min(48, max(1, (sizes > 0.003 * sizes[0]).sum()))
-        self.directions, self.powers = directions[:count], inflation * sizes[:count] ** 2
+        self.emulator, found = emulator, []
+        for band, loadings in enumerate(emulator.gp.loadings):
+            steps = 1e-3 / (np.linalg.norm(loadings, axis=1, keepdims=True) + 1e-100)
+            weights = emulator.weights(mode[None, : self.d]) + np.vstack([0 * loadings[:1], steps * loadings])
+            z = emulator.residuals(weights, np.tile(mode[self.d :], (len(weights), 1)))[0]
+            _, sizes, directions = thin_svd(np.nan_to_num((z[1:] - z[0]) / steps))
+            count = max(1, (sizes > 0.003 * sizes[0]).sum())
+            found.append((np.full(count, band), directions[:count], inflation[band] * sizes[:count] ** 2))
+        self.bands, self.directions, self.powers = map(np.concatenate, zip(*found))
 
     def parts(self, points: Array) -> tuple[Array, Array, Array]:
         """The surrogate's own log density, the residuals along the directions, and their variances."""
         z, rest = self.terms(points)
-        variances = self.emulator.variance(points[:, : self.d])[:, None] * self.powers
+        variances = self.emulator.variances(points[:, : self.d])[self.bands].T * self.powers
         return -np.einsum("nk,nk->n", z, z) / 2 - rest, z @ self.directions.T, variances
 
     def log_inside(self, points: Array) -> Array:
@@ -113,6 +115,11 @@ class Refinement:
         self.particles = adapt(lambda points: POWER * self.widened(points), start, rng, particles, range(1, 5), 0.2)
         self._floor = self.particles.log_p.max() / POWER - 2 * cost_range(size)
         self._thin(rng)
+        self._candidates = self.points[:, : archive.d]
+        if emulator.gp.noise > 0.01:  # slopes rise above the noise sooner over longer distances
+            centre, stretch = self.optima[0, : archive.d], np.geomspace(1.5, 10, 200)[:, None]
+            far = centre + (rng.choice(self._candidates, len(stretch)) - centre) * stretch
+            self._candidates = np.vstack([self._candidates, far[density.prior.allows(far)]])
         self._assess()
         self.unprobed = self._unprobed_ends()
 
@@ -140,11 +147,12 @@ class Refinement:
     def _assess(self) -> None:
         along, variances = in_blocks(self.widened.parts, self.emulator.width, self.points)[1:]
         # To first order, an error g in a direction changes log p by g times the residual along it.
-        self._pull = np.sqrt(self.widened.powers / (1 + variances)) * along
+        pull = np.sqrt(self.widened.powers / (1 + variances)) * along
+        self._pulls = [pull[:, self.widened.bands == band] for band in range(len(self.inflation))]
         loads = np.stack([statistics(self.points, weights) * weights for weights in self._views()], axis=1)
         self._loads = loads.reshape(-1, len(self.points))
-        self._covariance = self.emulator.covariance(self.points[:, : self.archive.d])
-        of_log_p = self._covariance * (self._pull @ self._pull.T)
+        self._covariances, n = self.emulator.covariances(self._candidates, self._candidates[:0]), len(self.points)
+        of_log_p = sum(band[:n, :n] * (pull @ pull.T) for band, pull in zip(self._covariances, self._pulls))
         self._moves = np.maximum(((self._loads @ of_log_p) * self._loads).sum(axis=1), 0)
         self.evidence_error = float(np.sqrt(abs(self.weights @ of_log_p @ self.weights)))
         self.shares = np.sqrt(self._moves.reshape(len(loads), -1).max(axis=1))
@@ -198,22 +206,26 @@ class Refinement:
         return {name: tuple(row) for name, row in zip(problem.parameters, problem.prior.physical(levels).T.tolist())}
 
     def propose(self, pending: Array) -> Array:
-        """The particle whose run is expected to lower the shares most, given the pending runs."""
-        points, gp = self.points[:, : self.archive.d], self.emulator.gp
-        covariance = self.emulator.covariance(points, pending) if len(pending) else self._covariance
-        variance, worst = np.maximum(np.diag(covariance), 0), np.argsort(-self._moves)[:12]
+        """The candidate whose run is expected to lower the shares most, given the pending runs."""
+        points, gp, n = self._candidates, self.emulator.gp, len(self.points)
+        covariances = self.emulator.covariances(points, pending) if len(pending) else self._covariances
+        gains, worst = np.zeros(len(points)), np.argsort(-self._moves)[:12]
         loads = self._loads[worst] * np.sqrt(self._moves[worst] / (self._moves.max() + 1e-300))[:, None]
-        gains = (((loads[:, None] * self._pull.T[:16]).reshape(-1, len(points)) @ covariance) ** 2).sum(axis=0)
-        gains += 2 * BLUR**2 * self._blur * self.widened.powers.sum() * (self.weights @ covariance**2)
-        gains /= variance + gp.nugget + 1e-9 * variance.max()
+        powers = np.bincount(self.widened.bands, self.widened.powers)
+        for covariance, pull, power, nugget in zip(covariances, self._pulls, powers, gp.nuggets):
+            gain = (((loads[:, None] * pull.T[:64]).reshape(-1, n) @ covariance[:n]) ** 2).sum(axis=0)
+            gain += 2 * BLUR**2 * self._blur * power * (self.weights @ covariance[:n] ** 2)
+            variance = np.maximum(np.diag(covariance), 0)
+            gains += gain / (variance + nugget + 1e-9 * variance.max())
         # Where the surrogate is sure of itself, distance from the runs decides.
-        apart = cdist(points, np.vstack([pending, self.archive.points]), "seuclidean", V=points.var(axis=0) + 1e-300)
-        gains = gains / (gains.max() + 1e-300) + 1e-3 * np.minimum(apart.min(axis=1), 10)
+        runs = np.vstack([pending, self.archive.points])
+        apart = cdist(points, runs, "seuclidean", V=points[:n].var(axis=0) + 1e-300).min(axis=1)
+        gains = gains / (gains.max() + 1e-300) + 1e-3 * np.minimum(apart, 10)
         wanted = self.unprobed & (_sides(pending) < self._ends).all(axis=0)
-        reached = ((_sides(points) >= self._ends) & wanted).sum(axis=1)
+        reached = ((_sides(points) >= self._ends) & wanted).sum(axis=1) * (np.arange(len(points)) < n)
         if reached.any():
             gains = gains * (1 + reached) if self.share > SHARE_LIMIT else (gains + 0.1) * reached**2
         odds = self.archive.failure_odds(points)
         if (self.accurate and not self.settled) or self.hopeless:  # only runs in that region can tell it from bad luck
-            return points[np.argmax((odds == 1) * self.weights * apart.min(axis=1))]
+            return points[np.argmax(((odds == 1) * apart)[:n] * self.weights)]
         return points[np.argmax(gains * (1.001 - odds))]

@@ -102,7 +102,7 @@ class Descent:
         def fit(logs: bool) -> tuple[float, Emulator]:
             emulator = local_emulator(archive, self.centre, (self._warm.get(logs), 15), logs)
             self._warm[logs] = emulator.gp.tuning
-            errors = np.linalg.norm(emulator.gp.held_out()[0], axis=1)[: 2 * archive.d + 2]
+            errors = np.sqrt(emulator.gp.held_out()[0].sum(axis=0))[: 2 * archive.d + 2]
             return np.log(errors + 1e-300).mean() + 0.2 * logs, emulator
 
         plain = fit(False)

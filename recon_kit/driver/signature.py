@@ -33,6 +33,6 @@ def resemblance(archive: Archive, rows: Array, points: Array) -> Array:
     for wanted, values in zip(target, np.transpose(known)):
         gp = GaussianProcess(frame, inputs, values[:, None], steps=5)
         miss = wanted - (gp.origin + gp.weights(magnitudes(points)) @ gp.basis)[:, 0]
-        error = np.median(np.abs(gp.held_out()[0])) * 1.5 + 0.02 * values.std() + 1e-12
+        error = np.median(np.sqrt(gp.held_out()[0])) * 1.5 + 0.02 * values.std() + 1e-12
         total -= 2 * np.log1p((miss / error) ** 2 / 3)
     return total

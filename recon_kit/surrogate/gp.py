@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,10 +19,11 @@ Derivative = tuple[int, int, Array]  # the row of a point, an input axis, and th
 class GaussianProcess:
     """Outputs (N, C) at points (N, d), as `origin + weights(x) @ basis` with r principal components.
 
-    The error of the weights at x has the covariance `variance(x) * loadings.T @ loadings`: channels err
-    together. `remote` says how far each point is from the region of interest; the fit learns how much to
-    discount remote ones. `warm` is an earlier fit's tuning, improved by about `steps` evaluations; a cold
-    start takes more.
+    Components that stand equally far above the simulator's noise form a band; without noise there is just one.
+    Channels err together: the weights' error at x has the covariance sum_b v_b(x) loadings[b].T @ loadings[b].
+
+    `remote` says how far each point is from the region of interest; the fit learns how much to discount remote
+    ones. `warm` is an earlier fit's tuning, improved by about `steps` evaluations; a cold start takes more.
     """
 
     def __init__(
@@ -42,26 +44,23 @@ class GaussianProcess:
         self._remote = np.zeros(len(points)) if remote is None else remote
         start = Tuning.initial(frame)
         warm = start if warm is None else warm.moved(frame)
-        self._components, self.basis, self._curved = self._decompose(observed, start.kernel)
+        self._decompose(observed, start.kernel)
         self._share = min(1.0, len(observed) / outputs.shape[1])
         self.tuning = self._tune(start, warm, steps if warm.fitted else 3 * steps) if steps else warm
         if self.tuning.noise:  # a component that is given up as noise must be linear in the tuned inputs
-            self._components, self.basis, self._curved = self._decompose(observed, self.tuning.kernel)
+            self._decompose(observed, self.tuning.kernel)
         self._solve()
 
-    def _decompose(self, observed: Array, kernel: Kernel) -> tuple[Array, Array, int]:
+    def _decompose(self, observed: Array, kernel: Kernel) -> None:
         """Components (observations, r) and basis (r, C); what a linear trend leaves comes first, largest first."""
         left, sizes, basis = (part.T for part in thin_svd(observed.T)[::-1])
         rank = max(1, int((sizes > 1e-14 * sizes[0]).sum()))
         components, basis = left[:, :rank] * sizes[:rank], basis[:rank]
         linear = self.design.observe(trend(kernel.warp(self.design.nodes)))
-        curved = components - linear @ np.linalg.lstsq(linear, components)[0]
-        _, bends, rotation = thin_svd(curved)
-        return (
-            components @ rotation.T,
-            rotation @ basis,
-            int((bends > max(1e-11 * sizes[0], NEGLIGIBLE * min(bends[0], 1))).sum()),
-        )
+        slopes = np.linalg.lstsq(linear, components)[0]
+        _, self._bends, rotation = thin_svd(components - linear @ slopes)
+        self._components, self._linear, self.basis = components @ rotation.T, slopes @ rotation.T, rotation @ basis
+        self._curved = int((self._bends > max(1e-11 * sizes[0], NEGLIGIBLE * min(self._bends[0], 1))).sum())
 
     def _spectrum(self, tuning: Tuning, count: int | None = None) -> Spectrum:
         return Spectrum(tuning, self.design, self._components[:, :count], self._remote)
@@ -86,10 +85,8 @@ class GaussianProcess:
             return exact
         smooth = fit(replace(smooth, noise=noise, fitted=True))
         # A kernel under which even neighbours are unrelated is noise by another name, and no rival.
-        related = np.sort(exact.kernel.factors(exact.kernel.warp(self.design.nodes[: self.design.values])).radial)[
-            :, -2
-        ]
-        rival = self._spectrum(exact, count).exact_losses() if np.median(related) > 0.5 else None
+        related = exact.kernel.factors(exact.kernel.warp(self.design.nodes[: self.design.values])).radial
+        rival = self._spectrum(exact, count).exact_losses() if np.median(np.sort(related)[:, -2]) > 0.5 else None
         noise = self._spectrum(smooth, count).noise(rival)
         return replace(smooth, noise=noise, exact=exact) if noise else exact
 
@@ -97,18 +94,17 @@ class GaussianProcess:
         self.kernel = kernel = self.tuning.kernel
         self._z = kernel.warp(self.design.nodes)
         matrix, discount = kernel(self._z), np.exp(self.tuning.discount) * self._remote
-        alpha, contrasts = np.empty_like(self._components), np.empty_like(self._components)
-        self._slopes = np.empty((self._z.shape[1] + 1, len(self.basis)))
-        groups = bands(self._nuggets(self.tuning))
-        systems = [Kriging(self.design, matrix, self._z, nugget + discount) for nugget, _ in groups]
-        self._system, z = systems[0], self._z[: self.design.values]
-        for system, (_, columns) in zip(systems, groups):
-            alpha[:, columns], self._slopes[:, columns] = system.coefficients(self._components[:, columns])
-            ratio = 1 if system is systems[0] else np.median(self._variance(system, z) / self._variance(systems[0], z))
-            contrasts[:, columns] = system.contrasts(self._components[:, columns]) * np.sqrt(ratio)
-        self._alpha, self._observed_alpha = self.design.spread(alpha), alpha
-        self.dof = self._system.dof
-        self.loadings = np.linalg.qr(contrasts, mode="r") / np.sqrt(max(self.dof, 1))
+        self._bands, self._tilts, self.loadings = [], [], []
+        alpha, self._slopes = np.empty_like(self._components), np.empty((self._z.shape[1] + 1, len(self.basis)))
+        for nugget, columns in bands(nuggets := self._nuggets(self.tuning)):
+            system, outputs = Kriging(self.design, matrix, self._z, nugget + discount), self._components[:, columns]
+            alpha[:, columns], self._slopes[:, columns] = system.coefficients(outputs)
+            root = np.linalg.qr(system.contrasts(outputs), mode="r") / np.sqrt(max(system.dof, 1))
+            self.loadings.append(root @ np.eye(len(self.basis))[columns])
+            self._bands.append((system, alpha[: self.design.values, columns]))
+            self._tilts.append(np.sqrt(nugget) * (nuggets < nugget)[: self._curved] / self._bends[: self._curved])
+        self._alpha, self.dof = self.design.spread(alpha), system.dof
+        self.amplitudes = np.array([(loadings**2).sum() for loadings in self.loadings])
 
     def weights(self, points: Array) -> Array:
         """The predicted weights, (n, r)."""
@@ -121,27 +117,31 @@ class GaussianProcess:
         curved = (by_z.reshape(-1, len(self._z)) @ self._alpha).reshape(*by_z.shape[:2], -1)
         return (curved + self._slopes[1:]) * self.kernel.warp_slope(points)[:, :, None]
 
-    def _explain(self, system: Kriging, z: Array) -> tuple[Array, Array]:
-        return system.explain(self.design.observe(self.kernel(z, self._z).T), trend(z))
+    def _explain(self, z: Array) -> list[tuple[Array, Array]]:
+        """Each band's (a, b) of `Kriging.explain`."""
+        cross, basis = self.kernel(z, self._z), trend(z)
+        parts = [system.explain(self.design.observe(cross.T), basis) for system, _ in self._bands]
+        if len(parts) > 1:
+            # Noise that runs like a stronger component has turned that one's direction, and no band sees it.
+            curved = (cross @ self._alpha + basis @ (self._slopes - self._linear))[:, : self._curved]
+            parts = [(a, np.vstack([b, (curved * tilt).T[tilt > 0]])) for (a, b), tilt in zip(parts, self._tilts)]
+        return parts
 
-    def _variance(self, system: Kriging, z: Array) -> Array:
-        known, unknown = self._explain(system, z)
-        return np.maximum(self.kernel.diagonal(z) - (known**2).sum(axis=0), 0) + (unknown**2).sum(axis=0) + 1e-16
-
-    def variance(self, points: Array) -> Array:
-        """The variance v(x) that all components share, (n,)."""
-        return self._variance(self._system, self.kernel.warp(points))
-
-    def covariance(self, points: Array) -> Array:
-        """The covariance whose diagonal is `variance`, (n, n)."""
+    def variances(self, points: Array) -> Array:
+        """Each band's v(x), (bands, n)."""
         z = self.kernel.warp(points)
-        known, unknown = self._explain(self._system, z)
-        return self.kernel(z) - known.T @ known + unknown.T @ unknown
+        prior, parts = self.kernel.diagonal(z), self._explain(z)
+        return np.array([np.maximum(prior - (a**2).sum(axis=0), 0) + (b**2).sum(axis=0) for a, b in parts]) + 1e-16
+
+    def covariances(self, points: Array) -> Array:
+        """The covariances whose diagonals are `variances`, (bands, n, n)."""
+        z = self.kernel.warp(points)
+        return self.kernel(z) + np.array([b.T @ b - a.T @ a for a, b in self._explain(z)])
 
     @property
-    def nugget(self) -> float:
-        """The variance of one more run's own error, in the units of `variance`."""
-        return float(self._system.nugget[: self.design.values].min()) + 1e-12
+    def nuggets(self) -> Array:
+        """The variance of one more run's own error, in the units of `variances`."""
+        return np.array([system.nugget[: self.design.values].min() + 1e-12 for system, _ in self._bands])
 
     @property
     def noise(self) -> float:
@@ -149,11 +149,11 @@ class GaussianProcess:
         return self.tuning.noise * np.sqrt(self._share)
 
     def held_out(self) -> tuple[Array, Array]:
-        """Each point's error (N, r) when it is predicted from the others, and the variance (N,) expected."""
-        precision = np.maximum(np.diag(self._system.precision())[: self.design.values], 1e-300)
-        return self._observed_alpha[: self.design.values] / precision[:, None], 1 / precision
+        """Each point's squared error when it is predicted from the others, and the one expected: (bands, N)."""
+        precision = np.array([np.diag(system.precision())[: len(alpha)] for system, alpha in self._bands]).clip(1e-150)
+        squares = np.array([(alpha**2).sum(axis=1) for _, alpha in self._bands])
+        return squares / precision**2, self.amplitudes[:, None] / precision + 1e-300
 
-    def miscalibration(self) -> Array:
-        """Each point's squared held-out error over the expected one, (N,)."""
-        errors, expected = self.held_out()
-        return (errors**2).sum(axis=1) / (expected * (self.loadings**2).sum() + 1e-300)
+    def miscalibration(self, rows: Any = slice(None)) -> Array:
+        """By what factor, if above 1, each band's variance is too small for those points' held-out errors."""
+        return np.maximum(np.divide(*self.held_out())[:, rows].mean(axis=1), 1)

@@ -14,24 +14,26 @@ from recon_kit import examples
 
 from .harness import Metered, make_parser, print_table, run_all
 from .posterior import FULL_BUDGET, SCORING_ESS
-from .suite import is_right, posterior_case, score
+from .suite import NIST, is_right, posterior_case, read_nist, score
 
 TUTORIAL = "mgh17_noisy_0"
 VARIANTS = {
     "jacobian": [TUTORIAL, "Gauss3"],
-    "noise": [TUTORIAL],
+    "noise": [TUTORIAL, "Gauss3"],
     "failures": [TUTORIAL],
     "reuse": ["mgh17_noisy_1", "mgh17_noisy_2"],
 }
 
 
 def simulator(case, variant, rng):
+    sigma = read_nist(case.name)[-1] if case.name in NIST else np.hypot(0.005, 0.01 * case.problem.data)
+
     def model(p):
         f = case.model(p)
         if variant == "failures" and rng.random() < 0.1:
             raise RuntimeError("the solver gave up")
         if variant == "noise":
-            return rng.normal(f, 0.05 * np.hypot(0.005, 0.01 * case.problem.data))
+            return rng.normal(f, 0.05 * sigma)
         return rk.Output(f, case.jacobian(p)) if variant == "jacobian" else f
 
     return Metered(model)
