@@ -46,7 +46,7 @@ class GaussianProcess:
         warm = start if warm is None else warm.moved(frame)
         self._decompose(observed, start.kernel)
         self._share = min(1.0, len(observed) / outputs.shape[1])
-        self.tuning = self._tune(start, warm, steps if warm.fitted else 3 * steps) if steps else warm
+        self.tuning = self._tune(start, warm, steps if warm.fits else 3 * steps) if steps else warm
         if self.tuning.noise:  # a component that is given up as noise must be linear in the tuned inputs
             self._decompose(observed, self.tuning.kernel)
         self._solve()
@@ -79,11 +79,13 @@ class GaussianProcess:
             return tune(tuning, self.design, self._components[:, :count], self._nuggets(tuning), self._remote, steps)
 
         exact = fit(warm.exact or warm)
+        if self.design.values < len(start.kernel.power) + 5 or not (warm.noise or warm.thorough):
+            return exact
         # Short length scales can explain noise away, so look for it under a kernel that is still smooth.
         smooth = warm if warm.noise else start
-        if self.design.values < len(start.kernel.power) + 5 or not (noise := self._spectrum(smooth, count).noise()):
+        if not (noise := self._spectrum(smooth, count).noise()):
             return exact
-        smooth = fit(replace(smooth, noise=noise, fitted=True))
+        smooth = fit(replace(smooth, noise=noise, fits=exact.fits))
         # A kernel under which even neighbours are unrelated is noise by another name, and no rival.
         related = exact.kernel.factors(exact.kernel.warp(self.design.nodes[: self.design.values])).radial
         rival = self._spectrum(exact, count).exact_losses() if np.median(np.sort(related)[:, -2]) > 0.5 else None

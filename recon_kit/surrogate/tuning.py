@@ -20,13 +20,18 @@ class Tuning:
     kernel: Kernel
     discount: float = DISCOUNT_PRIOR[0]
     noise: float = 0.0
-    fitted: bool = False
+    fits: int = 0  # how often it has been improved
     exact: "Tuning | None" = None  # the best fit without noise, kept as a warm start
 
     @classmethod
     def initial(cls, frame: Frame) -> "Tuning":
         """The prior's mean."""
         return cls(Kernel(frame, frame.prior()[0]))
+
+    @property
+    def thorough(self) -> bool:
+        """Whether the next fit should try other explanations too: kinks and noise. That takes most of the time."""
+        return self.fits % 3 == 0
 
     def moved(self, frame: Frame) -> "Tuning":
         """In another frame."""
@@ -70,15 +75,15 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
 
     def improved(theta: Array) -> OptimizeResult:
         first = squeezed(theta)
-        if not start.fitted:  # the length scales may be off by orders of magnitude, and the loss has plateaus
+        if not start.fits:  # the length scales may be off by orders of magnitude, and the loss has plateaus
             ladder = [squeezed(theta + shift * (np.arange(len(mean)) < d)) for shift in (0, 1.2, 2.4, 3.6)]
             first = min(ladder, key=lambda scaled: objective(scaled)[0])
         options = {"maxfun": steps, "maxiter": steps, "maxls": 8, "gtol": 0.05, "ftol": 1e-7, "maxcor": 20}
         return minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
 
     starts = [np.append(start.kernel.theta, start.discount)]
-    if frame.wary and (not start.fitted or design.values % 3 == 0):  # rough and smooth are separate optima
+    if frame.wary and start.thorough:  # rough and smooth are separate optima
         starts.append(starts[0].copy())
         starts[1][-2] = -20 if starts[0][-2] > -10 else -2
     theta = mean + reach * np.tanh(min(map(improved, starts), key=lambda result: result.fun).x * unit / reach)
-    return Tuning(Kernel(frame, theta[:-1]), float(theta[-1]), start.noise, fitted=True)
+    return Tuning(Kernel(frame, theta[:-1]), float(theta[-1]), start.noise, start.fits + 1)
