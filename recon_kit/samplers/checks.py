@@ -28,17 +28,14 @@ class Check:
         return cls(name, float(value), float(limit), verdict if bad else "pass", remedy if bad else "")
 
 
-def split_modes(points: Array) -> Array:
-    """Label each sample with its mode, the heaviest being 0. Modes are apart where a marginal has a valley."""
+def split_modes(points: Array) -> list[Array]:
+    """The rows of each mode, heaviest first. Modes are apart where a marginal has a valley."""
 
     def split(rows: Array) -> list[Array]:
         cut = _valley(points[rows]) if len(rows) > 0.01 * len(points) + 200 else None
         return [rows] if cut is None else split(rows[cut]) + split(rows[~cut])
 
-    labels = np.empty(len(points), dtype=int)
-    for label, rows in enumerate(sorted(split(np.arange(len(points))), key=len, reverse=True)):
-        labels[rows] = label
-    return labels
+    return sorted(split(np.arange(len(points))), key=len, reverse=True)
 
 
 def _valley(points: Array) -> Array | None:
@@ -82,13 +79,13 @@ def _ridge(names: list[str], points: Array) -> Check:
     return Check.of("ridge", multiple.max(), 0.99, remedy)
 
 
-def chain_checks(problem: Problem, points: Array, modes: Array, misfit: Misfit, ess: float, needed: int) -> list[Check]:
+def chain_checks(problem: Problem, points: Array, modes: list, misfit: Misfit, ess: float, needed: int) -> list[Check]:
     """The checks that need only the samples and the best fit."""
-    main, names = points[modes == 0], list(problem.parameters)
+    main, names = points[modes[0]], list(problem.parameters)
     kept = main.std(axis=0) / problem.prior.spread
     slow = "The chain mixes too slowly: remove a redundant parameter, narrow the bounds or declare log=True."
     vague = f"The data say little about {_listed(names, kept > 0.8)}: the result mostly repeats the prior."
-    apart = f"There are {modes.max() + 1} separate modes: quote each with its weight, or exclude some by a constraint."
+    apart = f"There are {len(modes)} separate modes: quote each with its weight, or exclude some by a constraint."
     poor = (
         f"Chi-squared is {misfit.chi2:.3g} per degree of freedom, so the uncertainties are too small: improve the "
         "model, or give the errors an unknown scale."
@@ -102,7 +99,7 @@ def chain_checks(problem: Problem, points: Array, modes: Array, misfit: Misfit, 
         _bounds(problem, points, kept < 0.9),
         Check.of("set by the prior", kept.max(), 0.8, vague),
         _ridge(names, main),
-        Check.of("several modes", modes.max() + 1, 1, apart),
+        Check.of("several modes", len(modes), 1, apart),
         Check.of("misfit", misfit.chi2, misfit.chi2_limit, poor),
         Check.of("correlated residuals", misfit.correlation, misfit.correlation_limit, smooth),
     ]

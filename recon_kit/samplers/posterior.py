@@ -47,7 +47,7 @@ class Posterior(Displayed):
     seed: int
     _forward: Forward
     _checks: Sequence[Check]
-    _modes: Array
+    _modes: Sequence[Array]  # the rows of each
     _shares: Mapping[str, Array]  # the surrogate's and the sampler's
     calls: int = 0  # of the simulator
     simulator_noise: float | None = None  # in units of sigma; None for an exact model
@@ -78,12 +78,10 @@ class Posterior(Displayed):
     @property
     def modes(self) -> list[tuple[float, "DataFrame"]]:
         """The weight and the samples of each separate mode, heaviest first."""
-        return [(float(own.mean()), self.samples[own]) for own in self._members()]
+        samples = self.samples
+        return [(len(rows) / len(samples), samples.iloc[rows]) for rows in self._modes]
 
-    def _members(self) -> list[Array]:
-        return [self._modes == mode for mode in range(self._modes.max() + 1)]
-
-    def _row(self, name: str, rows: Any = slice(None)) -> dict[str, Any]:
+    def _row(self, name: str, rows: Any) -> dict[str, Any]:
         values, unit = self[name][rows], getattr(self.problem.parameters.get(name), "unit", "")
         quantiles = dict(zip(LEVELS, np.quantile(values, list(LEVELS.values()))))
         shares = dict(zip(["surrogate_share", "sampler_share"], self._shares[name]))
@@ -94,7 +92,7 @@ class Posterior(Displayed):
 
         The shares say how far the surrogate's error and the sampler's may have moved them, in units of sd.
         """
-        rows = slice(None) if mode is None else self._members()[mode]
+        rows = slice(None) if mode is None else self._modes[mode]
         return _frame([self._row(name, rows) for name in self], index=list(self))
 
     def correlations(self) -> "DataFrame":
@@ -123,7 +121,7 @@ class Posterior(Displayed):
             raise ValueError(f"level must lie between 0 and 1, not {level!r}")
         problem, rng, d = self.problem, np.random.default_rng(self.seed), len(self.problem.names)
         likelihood = problem.likelihood
-        rows = rng.integers(len(self._modes), size=np.clip(8_000_000 // len(likelihood.target), 200, 4000))
+        rows = rng.integers(len(self[problem.names[0]]), size=np.clip(8_000_000 // len(likelihood.target), 200, 4000))
         chosen = {name: np.append(self.map[name], self[name][rows]) for name in problem.parameters}
         points = problem.to_unit(chosen, list(chosen)).clip(0, 1)
         channels = self._forward.channels(points[:, :d])
@@ -151,11 +149,11 @@ class Posterior(Displayed):
         if not self.converged:
             headline = f"NOT CONVERGED after {self.calls:,} calls: do not quote these numbers"
         parts: list[Any] = [f"{check.verdict.capitalize()} ({check.name}): {check.remedy}" for check in flagged]
-        for index, own in enumerate(members := self._members()):
-            parts += [f"Mode {index}, weight {own.mean():.3f}"] * (len(members) > 1)
+        for index, rows in enumerate(modes := self._modes):
+            parts += [f"Mode {index}, weight {len(rows) / sum(map(len, modes)):.3f}"] * (len(modes) > 1)
             table = [["", "median", "sd", "68 % interval", "95 % interval", "unit", "surrogate", "sampler"]]
             for name in self:
-                row, shares = self._row(name, own), [f"{share:.3f} sd" for share in self._shares[name]]
+                row, shares = self._row(name, rows), [f"{share:.3f} sd" for share in self._shares[name]]
                 far, near, median, high, top, sd = (rounded(row[key], row["sd"]) for key in (*LEVELS, "sd"))
                 table.append([name, median, sd, f"{near} to {high}", f"{far} to {top}", row["unit"], *shares])
             parts.append(table)
