@@ -67,15 +67,15 @@ def run_chain(density: Density, optima: Array, ess: int, rng: np.random.Generato
         if effective_samples(chain).min() >= ess:
             break
         # A slow chain has found what the proposal lacks, so learn from it.
-        visited, old = rng.choice(np.vstack(list(chain[len(chain) // 2 :])), 4 * n), particles.proposal
+        visited, old = rng.choice(np.concatenate(chain[len(chain) // 2 :]), 4 * n), particles.proposal
         lacking = Mixture(visited, np.ones(len(visited)), rng, 32)
-        particles = Particles.of(density, Proposal([*old.mixtures, lacking], np.append(old.shares, 3) / 4), 4 * n, rng)
+        particles = Particles(density, Proposal([*old.mixtures, lacking], np.append(old.shares, 3) / 4), 4 * n, rng)
     return chain, log_p, particles
 
 
 def evidence(density: Density, particles: Particles, rng: np.random.Generator) -> tuple[float, float]:
     """The log evidence and its error, from fresh draws: those that selected the proposal would flatter it."""
-    fresh = Particles.of(density, particles.proposal, int(min(2000 / max(particles.efficiency, 1e-3), 50_000)), rng)
+    fresh = Particles(density, particles.proposal, int(min(2000 / max(particles.efficiency, 1e-3), 50_000)), rng)
     (log_mass, mass_error), n = density.prior.log_mass, len(fresh.points)
     error = np.sqrt(max(1 / fresh.efficiency - 1, 0) / n + mass_error**2)
     return float(log_sum_exp(fresh.log_weights) - np.log(n) - log_mass), float(error)

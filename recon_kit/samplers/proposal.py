@@ -58,7 +58,7 @@ class Proposal:
     shares: Array
 
     @classmethod
-    def around(cls, density: Density, optima: Array, rng: np.random.Generator, count: int = 96) -> "Proposal":
+    def around(cls, density: Density, optima: Array, rng: np.random.Generator, count: int) -> "Proposal":
         """Cover every one of the local `optima` that may hold mass; many may be one mode, or one ridge."""
         log_p = density(optima)
         left = optima[np.argsort(-log_p)][: max(1, (log_p > log_p.max() - cost_range(optima.shape[1]) - 4).sum())]
@@ -83,32 +83,16 @@ class Proposal:
         return points[order], np.repeat(np.arange(len(counts)), counts)[order]
 
 
-@dataclass(frozen=True)
 class Particles:
-    """An importance sample of a density, and the proposal that it came from."""
+    """n draws from `proposal`, with normalised `weights` that make them a sample of the log density `target`."""
 
-    proposal: Proposal
-    points: Array
-    origin: Array
-    log_p: Array
-    log_weights: Array
-
-    @classmethod
-    def of(cls, target: Callable[[Array], Array], proposal: Proposal, n: int, rng: np.random.Generator) -> "Particles":
-        """Draw n from `proposal` and weigh them by the log density `target`."""
-        points, origin = proposal.draw(n, rng)
-        log_p = target(points)
-        return cls(proposal, points, origin, log_p, log_p - proposal.log_density(points))
-
-    @property
-    def weights(self) -> Array:
-        """Normalised."""
-        return np.exp(self.log_weights - max(log_sum_exp(self.log_weights), -1e300))
-
-    @property
-    def efficiency(self) -> float:
-        """The effective share of the points."""
-        return effective_size(self.weights) / len(self.points)
+    def __init__(self, target: Callable[[Array], Array], proposal: Proposal, n: int, rng: np.random.Generator) -> None:
+        self.proposal = proposal
+        self.points, self.origin = proposal.draw(n, rng)
+        self.log_p = target(self.points)
+        self.log_weights = self.log_p - proposal.log_density(self.points)
+        self.weights = np.exp(self.log_weights - max(log_sum_exp(self.log_weights), -1e300))
+        self.efficiency = effective_size(self.weights) / n
 
     def refit(self, rng: np.random.Generator, components: int) -> Proposal:
         """A better proposal. Uneven weights are flattened, so that it moves no further than they can tell."""
@@ -134,11 +118,11 @@ def adapt(
     target: Callable[[Array], Array], proposal: Proposal, rng: np.random.Generator, n: int, rounds: range, enough: float
 ) -> Particles:
     """Refit `proposal` to `target` for a number of `rounds`, until the efficiency is `enough`."""
-    best = particles = Particles.of(target, proposal, n * min(len(proposal.mixtures), 4), rng)
+    best = particles = Particles(target, proposal, n * min(len(proposal.mixtures), 4), rng)
     for done in range(rounds.stop):
         if done >= rounds.start and particles.efficiency > enough:
             break
         proposal = particles.refit(rng, max(4, n // 500))
-        particles = Particles.of(target, proposal, n * min(len(proposal.mixtures), 4), rng)
+        particles = Particles(target, proposal, n * min(len(proposal.mixtures), 4), rng)
         best = particles if done < rounds.start or particles.efficiency > best.efficiency else best
     return best
