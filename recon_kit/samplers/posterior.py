@@ -128,7 +128,7 @@ class Posterior(Displayed):
         sigma = np.broadcast_to(likelihood.sigma(channels, points[:, d:]), channels.shape)
         noisy = channels + problem.noise.scatter(sigma, likelihood.values(points[:, d:]), rng)
         tails = [(1 - level) / 2, (1 + level) / 2, 0.5]
-        clean, new = (likelihood.outputs(np.quantile(draws, tails, axis=0)) for draws in (channels, noisy))
+        clean, new = (likelihood.outputs(_quantiles(draws, tails)) for draws in (channels, noisy))
         best, residuals = likelihood.outputs(channels[:1])[0], likelihood.in_sigmas(channels[0], sigma[0])
         return Prediction(best, clean[2], (clean[0], clean[1]), (new[0], new[1]), residuals)
 
@@ -164,8 +164,15 @@ class Posterior(Displayed):
         return Card(headline, [*parts, note], "#D55E00" if not self.converged else "#E69F00" if flagged else "#009E73")
 
 
+def _quantiles(draws: Array, levels: list[float]) -> Array:
+    """Of each column. NumPy's vectorised sort finds them sooner than the partition inside `quantile`."""
+    ordered = draws.T.copy()
+    ordered.sort()
+    return np.quantile(ordered, levels, axis=1, overwrite_input=True)
+
+
 def _frame(*args: Any, **kwargs: Any) -> "DataFrame":
-    from pandas import DataFrame  # a quarter of a second that `import recon_kit` need not spend
+    from pandas import DataFrame  # a quarter of a second that a script without tables need not spend
 
     return DataFrame(*args, **kwargs)
 
