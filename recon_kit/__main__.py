@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from . import Study, examples
+import recon_kit as rk
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,17 +21,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     parser.add_argument("--seed", type=int, default=0, help="of the search and the sampler")
     parser.add_argument("--output", type=Path, default="corner.png", help="a .png, .pdf or .svg file")
     options = parser.parse_args(arguments)
-    example = examples.tutorial()
+    example = rk.examples.tutorial()
     if options.budget < (least := len(example.problem.names) + 1) or options.seed < 0:
         parser.error(f"--budget must be at least {least}, and --seed at least 0")
     if options.output.suffix.lower() not in (".png", ".pdf", ".svg") or not options.output.parent.is_dir():
         parser.error("--output must be a .png, .pdf or .svg file in a folder that exists")
-
-    from .views import plot  # slow to import, so not before --help
-
-    post = Study(example.problem, None, seed=options.seed).run(example.model, options.budget).posterior()
+    post = rk.Study(example.problem, None, seed=options.seed).run(example.model, options.budget).posterior()
     print(f"\n{post}")
-    plot.corner(post, truths=example.truth).savefig(options.output)
+    rk.plot.corner(post, truths=example.truth).savefig(options.output)
     print(f"Saved the corner plot, with the true values, as {options.output.resolve()}")
     return 0 if post.converged else 1
 
