@@ -99,6 +99,13 @@ def test_pandas_labels_are_matched_not_their_order():
     assert_line(by_study(problem, lambda p: p["a"] + p["b"] * x))
 
 
+def test_other_pandas_data_bring_their_own_label():
+    table = pd.DataFrame({"hare": DATA, "lynx": 2 * DATA}, pd.Index(X, name="year"))
+    lynx = rk.Problem(BOUNDS, table.hare, x=table.index).replace(data=table.lynx)
+    assert (lynx.x_label, lynx.y_label) == ("year", "lynx")
+    assert lynx.replace(y_label="pelts").replace(data=table.hare).y_label == "pelts"
+
+
 def test_sigma_groups_and_cov_follow_pandas_labels():
     data, sigma = pd.Series([1.0, 3, 5], list("pqr")), pd.Series([1.0, 2, 4], list("pqr"))
     expected = pytest.approx(stats.norm.logpdf(data, 0, sigma).sum())

@@ -1,6 +1,7 @@
 """The statement of an inverse problem."""
 
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from types import MappingProxyType
 from typing import Any
 
@@ -43,24 +44,25 @@ class Problem(Displayed):
         self.data = _checked_data(data)
         self.noise = _unknown_level(self.data) if noise is None else noise
         _check_declarations(free, fixed, self.noise)
-        self.x = None if x is None else _checked_x(aligned(x, data), self.data.shape)
+        x, joint_priors = aligned(x, data), dict(joint_priors or {})
+        self.x = None if x is None else _checked_x(x, self.data.shape)
         self.x_label = x_label or str(getattr(x, "name", None) or "")
         self.y_label = y_label or str(getattr(data, "name", None) or "")
         self.names, self.noise_names = tuple(free), tuple(self.noise.parameters)
         self.parameters = MappingProxyType(free | self.noise.parameters)
         self.fixed = MappingProxyType(fixed)
         constraints = (constraints,) if callable(constraints) else tuple(constraints)
-        self.prior = Prior(self.parameters, len(free), fixed, joint_priors or {}, constraints)
+        self.prior = Prior(self.parameters, len(free), fixed, joint_priors, constraints)
         self.likelihood = Likelihood(self.noise, self.data, self.x, data)
         self.arguments = dict[str, Any](
             parameters={name: (free | fixed)[name] for name in parameters},
             data=data.copy() if hasattr(data, "axes") else self.data,
             noise=noise,
-            x=aligned(x, data).copy() if hasattr(x, "axes") else self.x,
-            joint_priors=dict(joint_priors or {}),
+            x=deepcopy(x),
+            joint_priors=joint_priors,
             constraints=constraints,
-            x_label=self.x_label,
-            y_label=self.y_label,
+            x_label=x_label,
+            y_label=y_label,
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
