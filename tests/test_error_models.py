@@ -94,6 +94,16 @@ def test_noise_that_grows_with_the_output(solve):
 
 
 @both_ways
+def test_noise_relative_to_a_peak_that_lies_in_a_gap(solve):
+    def log_joint(a, b):
+        return total(stats.norm.logpdf(DATA[:11], a + b * X[:11], 0.03 * (a + b))) + FLAT
+
+    noise = rk.Gaussian(lambda f, c: 0.03 * f.max(axis=1, keepdims=True))
+    post = solve(PROBLEM.replace(data=np.where(X > 0.5, np.nan, DATA), noise=noise), line)
+    assert_posterior(post, *quadrature(log_joint, **NEAR))
+
+
+@both_ways
 def test_lognormal(solve):
     def log_joint(a, b, sigma):
         return total(stats.lognorm.logpdf(NOISY, sigma, scale=a + b * X)) + LEVEL_PRIOR.logpdf(sigma) + FLAT

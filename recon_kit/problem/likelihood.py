@@ -38,6 +38,7 @@ class Likelihood:
         if noise.correlated:
             self._whiten = correlation.exponential(self.previous, self.gap)
         self._check_sigma()
+        self._gaps_matter = not self.observed.all() and self._sigma_sees_gaps()
 
     def _known_sigma(self, sigma: Any) -> Callable[[Any, Levels], Array]:
         values = as_numbers(sigma, "sigma")
@@ -71,6 +72,13 @@ class Likelihood:
             raise ValueError(f"sigma must be positive, but is {sigma[bad][0]:g} at channel {self._name(bad)}{cure}")
 
     @np.errstate(all="ignore")
+    def _sigma_sees_gaps(self) -> bool:
+        """Whether the output in a gap moves the sigma of any datum, as when that is relative to the peak."""
+        fillings = np.array([[0], [1], [-1]]) * (2 * np.abs(self.target).max() + 1)
+        sigma = self.sigma(np.where(self.observed, self.target, fillings), self._middle.repeat(3, axis=0))
+        return bool(((sigma != sigma[0]) & self.observed).any())
+
+    @np.errstate(all="ignore")
     def flaw(self, output: Array) -> str:
         """Why no error parameters could make `output` fit the data, if that is so."""
         if (bad := self.observed & (self.flatten(output[None])[0] <= 0) & self.noise.log).any():
@@ -85,8 +93,9 @@ class Likelihood:
         return f"data[{', '.join(map(str, index))}]"
 
     def misses(self, channels: Array) -> Array:
-        """`target - channels`, and 0 in the gaps, whatever the model gives there."""
-        return np.where(self.observed, self.target - channels, 0)
+        """`target - channels`, and 0 in the gaps, whatever the model gives there, unless sigma needs it."""
+        heeded = self.observed | np.isfinite(channels) if self._gaps_matter else self.observed
+        return np.where(heeded, self.target - channels, 0)
 
     def in_sigmas(self, channels: Array, sigma: Array) -> Array:
         """One output's residuals over their sigma, shaped like the data."""
