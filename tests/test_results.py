@@ -86,6 +86,10 @@ def test_derive_keeps_the_samples_apart_in_a_function_written_for_floats(post):
     np.testing.assert_allclose(more["share"], post["a"] / (post["a"] + post["b"]))
 
 
+def test_derive_with_a_method_that_only_floats_have(post):
+    assert not post.derive(whole=lambda p: p["a"].is_integer())["whole"].any()
+
+
 @pytest.mark.parametrize("level", [0.68, 0.95])
 def test_predict(post, level):
     prediction, z = post.predict(level), stats.norm.ppf((1 + level) / 2) * np.array([[-1], [1]])

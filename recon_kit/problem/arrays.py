@@ -44,7 +44,7 @@ def by_columns(function: Callable[[Any], Any], trial: Mapping[str, Any]) -> Call
         return np.array([function(dict(zip(columns, row))) for row in zip(*np.broadcast_arrays(*columns.values()))])
 
     expected = row_by_row(trial)
-    with suppress(TypeError, ValueError):
+    with suppress(Exception):  # it has just worked on floats, so any error means that it needs them
         if np.shape(found := function(dict(trial))) == expected.shape and np.allclose(found, expected, 1e-9, 0):
             return function
     return row_by_row
