@@ -15,7 +15,9 @@ import psutil
 import pytest
 from distributed import Client, LocalCluster
 from line import run
+from threadpoolctl import ThreadpoolController
 
+from recon_kit.driver.threads import single_threaded
 from recon_kit.driver.workers import Pool
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
@@ -212,6 +214,37 @@ def test_start_up_is_not_timed_and_the_model_keeps_its_state():
 
     with open_pool(model, 1, None, 0.5) as pool:
         assert [o.output for o in run_all(pool, [0, 0])] == np.random.default_rng(0).random(2).tolist()
+
+
+def test_a_worker_keeps_a_large_table_between_calls():
+    def model(p, table=[]):  # noqa: B006
+        table[:] = table or [np.ones(45_000_000)]  # 360 MB
+        time.sleep(p["x"])  # loky weighs a worker once a second
+        return os.getpid()
+
+    with open_pool(model, 1, None, 60) as pool:
+        first, second = run_all(pool, [1.1, 0])
+    assert first.output == second.output is not None
+
+
+def test_the_blas_limit_is_lifted_when_threads_overlap():
+    entered, release = threading.Event(), threading.Event()
+
+    @single_threaded()
+    def algebra():
+        entered.set()
+        release.wait(30)
+
+    blas = ThreadpoolController().select(user_api="blas")
+    with blas.limit(limits=2), ThreadPoolExecutor(1) as executor:
+        before = blas.info()
+        with single_threaded():
+            assert all(library["num_threads"] == 1 for library in blas.info())
+            executor.submit(algebra)
+            assert entered.wait(30)
+        release.set()
+        executor.shutdown()
+        assert blas.info() == before
 
 
 def test_bad_arguments_fail_at_once():

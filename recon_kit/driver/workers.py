@@ -103,7 +103,8 @@ class _Worker:
 
         self._thread = futures.ThreadPoolExecutor(1)
         self._lifeline = loky.backend.get_context().Pipe(duplex=False)
-        self._process = loky.ProcessPoolExecutor(1, initializer=_settle_in, initargs=self._lifeline[:1])
+        env = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18", **os.environ}  # or a model that keeps 300 MB restarts at each call
+        self._process = loky.ProcessPoolExecutor(1, initializer=_settle_in, initargs=self._lifeline[:1], env=env)
         return self._process.submit(_load, self._pickled)
 
     def submit(self, params: Params) -> futures.Future:
