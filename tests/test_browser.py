@@ -170,6 +170,7 @@ def test_start_stop_and_resume(page, folder):
     expect(panel).to_contain_text("Stopped: 1 of 60 calls")
     press(panel, "Resume")
     expect(panel).to_contain_text("Converged after")
+    expect(panel.locator("td").last).to_have_css("white-space", "nowrap")
     keep(panel, "monitor")
 
 

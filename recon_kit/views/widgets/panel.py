@@ -13,7 +13,8 @@ from ...problem import Array, Problem
 from ...problem.display import Card
 from ..canvas import VERMILION, Figure
 
-COMPACT = '<div style="line-height: 1.3">{}</div>'
+# JupyterLab's own rule for cells would wrap a number over two lines.
+COMPACT = '<style>.rk-panel td + td {{ white-space: nowrap }}</style><div style="line-height: 1.3">{}</div>'
 
 
 class Panel(w.VBox):
