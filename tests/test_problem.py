@@ -239,6 +239,7 @@ def test_a_bad_problem_names_its_cause(changes, cause):
     [
         ({"log": True}, "positive"),
         ({"prior": stats.poisson(3)}, "continuous"),
+        ({"prior": stats.Binomial(n=9, p=0.5) if hasattr(stats, "Binomial") else stats.binom(9, 0.5)}, "continuous"),
         ({"prior": stats.gamma}, r"norm\(0, 1\)"),
         ({"prior": stats.norm([0, 1], 1)}, r"norm\(0, 1\)"),
         ({"prior": stats.norm(0, -1)}, "prior"),

@@ -249,7 +249,8 @@ def test_a_reopened_journal_gives_the_same_verdict(tutorial):
     reopened = rk.Study(case.problem, path)
     assert reopened.done
     assert reopened.best == study.best
-    assert reopened.posterior().checks.verdict.equals(study.posterior().checks.verdict)
+    assert reopened.runs.cost.equals(study.runs.cost)
+    assert reopened.posterior().checks.equals(study.posterior().checks)
 
 
 def test_import_loads_no_plotting_or_widget_library():

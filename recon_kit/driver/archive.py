@@ -77,7 +77,9 @@ class Archive:
     def _append(self, runs: list[Run], points: Array, channels: list[Array]) -> None:
         names, seen = self.problem.names, ~np.isnan(self.problem.data)
         sloped = [n in run.jacobian and np.isfinite(run.jacobian[n][seen]).all() for run in runs for n in names]
-        full, cost = self.with_levels(points), np.full(len(points), np.inf)
+        # A fixed start, so that the result does not depend on whether the runs came singly or from a file.
+        full = np.pad(points, [(0, 0), (0, self.levels.shape[1])], constant_values=0.5)
+        cost = np.full(len(points), np.inf)
         if (inside := self.problem.prior.allows(full)).any():  # fit the error parameters to the stored outputs
             tree = KDTree(points)
             stored = Forward(self.problem, lambda at: np.array([channels[i] for i in tree.query(at)[1]]))
@@ -90,7 +92,7 @@ class Archive:
             likelihood, best, levels = self.problem.likelihood, self.channels[self.best], self.levels[self.best]
             sigma = np.broadcast_to(likelihood.sigma(best[None], levels[None])[0], best.shape)
             self.scale = np.where(likelihood.observed, sigma, sigma[likelihood.observed].max())
-            self.misfit = Misfit.of(self.problem, best, levels)
+            self.misfit = Misfit(self.problem, best, levels)
 
     @property
     def usable(self) -> bool:
@@ -154,8 +156,7 @@ class Archive:
 
     def with_levels(self, points: Array) -> Array:
         """Points with the best run's error parameters appended."""
-        levels = self.levels[self.best] if self.usable else np.full(self.levels.shape[1], 0.5)
-        return np.hstack([points, np.tile(levels, (len(points), 1))])
+        return np.hstack([points, np.tile(self.levels[self.best], (len(points), 1))])
 
     def find(self, point: Array) -> int | None:
         """The index of the run at `point`, if there is one."""

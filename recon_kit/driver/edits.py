@@ -8,6 +8,7 @@ from ..problem import Array
 from . import outputs
 from .records import Output, Run
 from .review import Review
+from .threads import single_threaded
 from .workers import Params, Pool
 
 
@@ -28,6 +29,7 @@ def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], P
                 return run, np.asarray(result.values)
         raise outputs.blame("The model now fails where it worked before", str(result), outcome.error)
 
+    @single_threaded()
     def distance(one: Array, other: Array) -> float:
         """The root-mean-square difference of two outputs, in sigma."""
         difference = np.subtract(*likelihood.channels(np.array([one, other]))) / archive.scale
@@ -38,7 +40,8 @@ def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], P
     change = distance(old, fresh)
     if change <= min(1e-5 * distance(old, 2 * old), 0.01):  # rounding
         return
-    noise = review.emulator.gp.noise if archive.ready and review.emulator.gp.dof >= 4 else None
+    with single_threaded():
+        noise = review.emulator.gp.noise if archive.ready and review.emulator.gp.dof >= 4 else None
     if noise and change <= (2 + 6 / np.sqrt(channels)) * noise:  # few channels give a rough estimate of the noise
         return
     could_be_noise = noise is None or change < max(10 * noise, 0.5)  # which only a second call can tell

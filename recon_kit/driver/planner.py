@@ -4,7 +4,7 @@ import numpy as np
 
 from ..problem import Array
 from ..samplers import cost_range
-from .archive import Archive, near
+from .archive import BROKEN_LATER, Archive, near
 from .basins import Rival
 from .explore import ERROR_LIMIT
 from .refine import SHARE_LIMIT, Refinement
@@ -66,6 +66,9 @@ class Planner:
         stages = {"posterior": self._posterior, "map": self._map, "explore": self._explore}
         point, done = stages[self.goal](pending)
         self._resumed, self.stage = False, "done" if done and self.stage != STUCK else self.stage
+        best, lately = archive.points[archive.best], archive.finished[-BROKEN_LATER // 2 :]
+        if all(run.status == "failed" for run in lately) and not near(pending, best, 1e-3):
+            point = best  # a success beside it shows that the places fail, and not the model
         if near(archive.taken(pending), point, 1e-12):  # never pay twice
             draw = archive.draw(1, self._rng)
             nudged = point + 1e-4 * (draw - point)

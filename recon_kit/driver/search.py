@@ -123,7 +123,8 @@ class Descent:
             self._second_chances -= 1  # it is the radius that stops us, not a minimum
             self.radius = min(1.0, max(8 * self.radius, 0.01))
             step = self._optimum(archive, rng, tolerance)
-        if not step.gain >= tolerance or archive.find(step.point) is not None:
+        doomed = archive.failure_odds(step.point[None])[0] == 1
+        if not step.gain >= tolerance or doomed or archive.find(step.point) is not None:
             return None
         self._step, self._promised = step, [*self._promised[-32:], step]
         return step

@@ -213,10 +213,11 @@ class Study(Displayed):
         from pandas import DataFrame
 
         with self._current() as archive:
-            runs, costs = self.journal.runs, {run.id: cost for run, cost in zip(archive.runs, archive.cost)}
+            runs = self.journal.runs
+            costs = {id(run.values): cost for run, cost in zip(archive.runs, archive.cost)}  # a run may be renumbered
         table = DataFrame([run.params for run in runs], [run.id for run in runs], self.journal.names)
         columns: dict[str, Any] = {key: [getattr(run, key) for run in runs] for key in ("status", "reason", "duration")}
-        for key, values in (columns | {"cost": [costs.get(run.id, np.nan) for run in runs]}).items():
+        for key, values in (columns | {"cost": [costs.get(id(run.values), np.nan) for run in runs]}).items():
             table[key + "_" * (key in table)] = values
         return table.rename_axis("id")
 

@@ -38,6 +38,7 @@ class Parameter:
             raise ValueError(f"log=True needs positive bounds, but low is {low:g}")
         if self.prior is not None:
             continuous = hasattr(self.prior, "logpdf") and hasattr(self.prior, "support")
+            continuous = continuous and not (hasattr(self.prior, "pmf") and np.any(self.prior.pmf(self.prior.median())))
             if not continuous or getattr(self.prior, "numargs", False) or np.ndim(self.prior.support()) > 1:
                 raise TypeError("prior must be one continuous scipy.stats distribution, such as norm(0, 1)")
             if not (mass := np.ptp(self._tail()[0])) > 1e-100:

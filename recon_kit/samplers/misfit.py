@@ -1,45 +1,29 @@
 """What the residuals of a best fit say about the model, and about the minimum that it sits in."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.special import chdtri
 
 from ..problem import Array, Problem
 
 
-@dataclass(frozen=True)
 class Misfit:
-    """Statistics of the standardised residuals, with the limits that chance passes once in 500 times."""
+    """Statistics of an output's (C,) standardised residuals, with the limits that chance passes once in 500 times."""
 
-    squares: float
-    chi2: float  # per degree of freedom
-    chi2_limit: float
-    correlation: float  # between neighbours
-    correlation_limit: float
-    unexplained: float  # the share of the data's variation that the fit leaves
-    free_level: bool
-
-    @classmethod
-    def of(cls, problem: Problem, channels: Array, levels: Array) -> "Misfit":
-        """For an output (C,) and error parameters in unit coordinates."""
+    def __init__(self, problem: Problem, channels: Array, levels: Array) -> None:
         likelihood = problem.likelihood
         miss, seen = likelihood.misses(channels), likelihood.observed
         z = likelihood.residuals(miss[None], levels[None])[0][0]
         dof, linked = max(len(z) - len(problem.names), 1), np.isfinite(likelihood.gap)
+        self.squares, self.free_level = float(z @ z), bool(len(levels)) and len(z) > 3
+        self.chi2 = float(self.squares / dof / problem.noise.expected_deviance(likelihood.values(levels[None])))
+        self.chi2_limit = float(chdtri(dof, 0.002) / dof)
+        # Between neighbours. Residuals far below the error level are the fit's own rounding, and smooth by nature.
+        self.correlation = float((z * z[likelihood.previous])[linked].sum() / max(self.squares, 0.05 * len(z)))
+        self.correlation_limit = float(min(2.9 / np.sqrt(max(linked.sum(), 1)), 0.9))
         weight = np.broadcast_to(likelihood.sigma(channels[None], levels[None])[0], seen.shape)[seen] ** -2.0
         data = likelihood.target[seen]
         variation = weight @ (data - weight @ data / weight.sum()) ** 2
-        return cls(
-            float(z @ z),
-            float(z @ z / dof / problem.noise.expected_deviance(likelihood.values(levels[None]))),
-            float(chdtri(dof, 0.002) / dof),
-            # Residuals far below the error level are the fit's own rounding, and smooth by nature.
-            float((z * z[likelihood.previous])[linked].sum() / max(z @ z, 0.05 * len(z))),
-            float(min(2.9 / np.sqrt(max(linked.sum(), 1)), 0.9)),
-            float(min(weight @ miss[seen] ** 2, z @ z) / max(variation, 1e-300)),
-            bool(len(levels)) and len(z) > 3,
-        )
+        self.unexplained = float(min(weight @ miss[seen] ** 2, self.squares) / max(variation, 1e-300))
 
     @property
     def suspicion(self) -> float:

@@ -190,7 +190,7 @@ def draw_posterior(
     starts = np.vstack([optima[:8], points[np.argsort(points @ problem.prior.tilt - log_p.ravel())[:4]]])
     peaks, costs = descend(Density(forward, physical=True), starts, steps=100, tolerance=1e-7)
     peak, modes = peaks[costs.argmin()], split_modes(points)
-    misfit = Misfit.of(problem, forward.channels(peak[None, : density.d])[0], peak[density.d :])
+    misfit = Misfit(problem, forward.channels(peak[None, : density.d])[0], peak[density.d :])
     checks = (*checks, *chain_checks(problem, points, modes, misfit, effective.min(), ess))
     values = np.ascontiguousarray(np.moveaxis(problem.prior.physical(chain), -1, 0))
     values.flags.writeable = False

@@ -42,7 +42,7 @@ class GaussianProcess:
         differences = [slope * STEP * frame.scale[axis] for _, axis, slope in derivatives]
         observed = np.vstack([outputs - self.origin, *differences])
         self._remote = np.zeros(len(points)) if remote is None else remote
-        start = Tuning.initial(frame)
+        start = Tuning(Kernel(frame, frame.prior()[0]))
         warm = start if warm is None else warm.moved(frame)
         self._decompose(observed, start.kernel)
         self._share = min(1.0, len(observed) / outputs.shape[1])

@@ -23,11 +23,6 @@ class Tuning:
     fits: int = 0  # how often it has been improved
     exact: "Tuning | None" = None  # the best fit without noise, kept as a warm start
 
-    @classmethod
-    def initial(cls, frame: Frame) -> "Tuning":
-        """The prior's mean."""
-        return cls(Kernel(frame, frame.prior()[0]))
-
     @property
     def thorough(self) -> bool:
         """Whether the next fit should try other explanations too: kinks and noise. That takes most of the time."""
