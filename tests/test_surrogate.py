@@ -8,7 +8,7 @@ from scipy import linalg
 
 from recon_kit.surrogate import Frame, GaussianProcess, Tuning
 from recon_kit.surrogate.kernel import Kernel
-from recon_kit.surrogate.kriging import STEP, Design, Kriging
+from recon_kit.surrogate.kriging import STEP, Design, Fit, Kriging
 
 FRAME = Frame(np.zeros(3), np.array([0.5, 0.4, 0.7]), np.ones(3), wary=True)
 CHANNELS = np.linspace(0, 2, 30)
@@ -53,11 +53,32 @@ def test_gradient_of_the_restricted_likelihood(seed):
     def terms(theta):
         kernel = Kernel(FRAME, theta)
         z = kernel.warp(points)
-        return kernel, kernel.factors(z), Kriging(design, kernel(z), z, 1e-3).loss(outputs, weights)
+        return kernel, kernel.factors(z), Fit(Kriging(design, kernel(z), z, 1e-3), outputs, weights)
 
-    kernel, factors, (_, by_matrix, by_basis) = terms(random_kernel(rng).theta)
-    expected = differences(lambda theta: terms(theta)[2][0], kernel.theta)
+    kernel, factors, fit = terms(random_kernel(rng).theta)
+    expected, (by_matrix, by_basis) = differences(lambda theta: terms(theta)[2].loss, kernel.theta), fit.gradients()
     np.testing.assert_allclose(kernel.gradient(points, factors, by_matrix, by_basis[:, 1:]), expected, atol=1e-4)
+
+
+@seeded
+@given(st.integers(0, 1000))
+def test_tangents_are_the_derivatives_of_a_fit(seed):
+    rng = np.random.default_rng(seed)
+    points, alpha, slopes = rng.uniform(-1, 1, (9, 3)), rng.normal(size=(9, 2)), rng.normal(size=(3, 2))
+
+    def fitted(theta):
+        kernel = Kernel(FRAME, theta)
+        return kernel(z := kernel.warp(points)) @ alpha + z @ slopes
+
+    kernel = random_kernel(rng)
+    tangents = kernel.tangents(points, kernel.factors(kernel.warp(points)), alpha, slopes)
+    np.testing.assert_allclose(tangents, differences(fitted, kernel.theta), atol=1e-5)
+
+
+def test_tuning_finds_the_power_in_which_an_input_is_linear():
+    points = np.random.default_rng(0).uniform(-1, 1, (40, 3))
+    outputs = np.exp(0.37 * points[:, :1]) * np.cos(points[:, 1:2] * CHANNELS + points[:, 2:])
+    assert GaussianProcess(FRAME, points, 100 * outputs).kernel.power[0] == pytest.approx(0.37, abs=0.002)
 
 
 def test_derivative_blocks_match_differences_of_georges_gradient():

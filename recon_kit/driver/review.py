@@ -42,7 +42,7 @@ class Review:
     @cached_property
     def emulator(self) -> Emulator:
         """Of the runs near the posterior."""
-        return self._fit(posterior_emulator, self.archive, 30)
+        return self._fit(posterior_emulator, self.archive, 10)
 
     @cached_property
     def refinement(self) -> Refinement:
@@ -56,11 +56,11 @@ class Review:
     @cached_property
     def exploration(self) -> Exploration:
         """Of the whole prior."""
-        return Exploration(self.archive, self._fit(prior_emulator, self.archive, 30), self._rng(2))
+        return Exploration(self.archive, self._fit(prior_emulator, self.archive, 10), self._rng(2))
 
     def survey(self, archive: Archive, pending: Array, rng: np.random.Generator) -> Array | None:
         """A place in another basin that is worth a run."""
-        return Survey(archive, self._fit(survey_emulator, archive, 12), pending, rng).propose()
+        return Survey(archive, self._fit(survey_emulator, archive, 4), pending, rng).propose()
 
     @cached_property
     def elsewhere(self) -> Array | None:

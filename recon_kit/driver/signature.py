@@ -31,7 +31,7 @@ def resemblance(archive: Archive, rows: Array, points: Array) -> Array:
     inputs, frame = magnitudes.frame(archive.points[rows])
     total = np.zeros(len(points))
     for wanted, values in zip(target, np.transpose(known)):
-        gp = GaussianProcess(frame, inputs, values[:, None], steps=5)
+        gp = GaussianProcess(frame, inputs, values[:, None], steps=2)
         miss = wanted - (gp.origin + gp.weights(magnitudes(points)) @ gp.basis)[:, 0]
         error = np.median(np.sqrt(gp.held_out()[0])) * 1.5 + 0.02 * values.std() + 1e-12
         total -= 2 * np.log1p((miss / error) ** 2 / 3)

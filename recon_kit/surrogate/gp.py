@@ -23,7 +23,7 @@ class GaussianProcess:
     Channels err together: the weights' error at x has the covariance sum_b v_b(x) loadings[b].T @ loadings[b].
 
     `remote` says how far each point is from the region of interest; the fit learns how much to discount remote
-    ones. `warm` is an earlier fit's tuning, improved by about `steps` evaluations; a cold start takes more.
+    ones. `warm` is an earlier fit's tuning, improved by up to `steps` steps; a cold start takes more.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class GaussianProcess:
         derivatives: Sequence[Derivative] = (),
         remote: Array | None = None,
         warm: Tuning | None = None,
-        steps: int = 30,
+        steps: int = 10,
     ) -> None:
         rows, axes = (np.array([entry[i] for entry in derivatives], dtype=int) for i in (0, 1))
         self.design = Design.of(points, rows, axes, STEP * frame.scale)
@@ -46,7 +46,7 @@ class GaussianProcess:
         warm = start if warm is None else warm.moved(frame)
         self._decompose(observed, start.kernel)
         self._share = min(1.0, len(observed) / outputs.shape[1])
-        self.tuning = self._tune(start, warm, steps if warm.fits else 3 * steps) if steps else warm
+        self.tuning = self._tune(start, warm, steps if warm.fits else 5 * steps) if steps else warm
         if self.tuning.noise:  # a component that is given up as noise must be linear in the tuned inputs
             self._decompose(observed, self.tuning.kernel)
         self._solve()

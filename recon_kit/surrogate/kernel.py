@@ -109,14 +109,36 @@ class Kernel:
         by_mapped = 2 * (pull @ z - pull.sum(axis=1)[:, None] * z) @ self.metric
         by_metric, spread = z.T @ by_mapped, by_linear @ z
         by_z = by_z + by_mapped @ self.metric.T + 2 * spread * self.gain
-        offset, step = points - self.frame.centre, 1e-5
-        by_power = offset * (exprel((self.power + step) * offset) - exprel((self.power - step) * offset))
         return np.concatenate(
             [
                 (by_metric * self.metric).sum(axis=1),
                 self.gain * (z * spread).sum(axis=0),
-                (by_z * by_power).sum(axis=0) / (2 * step * self.frame.scale),
+                (by_z * self._by_power(points)).sum(axis=0),
                 (by_metric * self._rate[:, None])[self._below],
                 [(by_matrix * parts.linear * parts.rough).sum()],
             ]
         )
+
+    def _by_power(self, points: Array) -> Array:
+        offset, step = points - self.frame.centre, 1e-5
+        change = exprel((self.power + step) * offset) - exprel((self.power - step) * offset)
+        return offset * change / (2 * step * self.frame.scale)
+
+    def tangents(self, points: Array, parts: Factors, alpha: Array, slopes: Array) -> Array:
+        """The derivatives in theta of the fit `k @ alpha + z @ slopes` at its own points: (theta, n, r)."""
+        z, (n, d), steepness = self.warp(points), points.shape, parts.steepness
+        features = np.vstack([np.ones(n), z.T, self._by_power(points).T])[:, :, None]
+        stacked = (features * alpha).transpose(1, 0, 2).reshape(n, -1)
+
+        def applied(matrix: Array) -> Array:
+            return (matrix @ stacked).reshape(n, len(features), -1).transpose(1, 0, 2)
+
+        # [axis, feature]: the change if every mapped point moves along that axis by its value of that feature.
+        moved = np.array([applied(steepness * (axis[:, None] - axis)) for axis in (z @ self.metric).T])
+        moved = moved[:, 1:] - features[1:] * moved[:, :1]
+        by_rate, by_power = np.einsum("ab,bfanr->fanr", self.metric, moved.reshape(d, 2, d, n, -1))
+        (z, dz), (spread, d_spread) = (np.split(part[1:], 2) for part in (features, applied(parts.radial)))
+        gain = self.gain[:, None, None]
+        by_power += gain * (dz * spread + z * d_spread) + dz * slopes[:, None]
+        by_shear = (moved[:, :d] * self._rate[:, None, None]).swapaxes(0, 1)[self._below]
+        return np.concatenate([by_rate, gain * z * spread, by_power, by_shear, [parts.linear * parts.rough @ alpha]])

@@ -107,17 +107,33 @@ class Kriging:
         known = solve_lower(self.factor, cross)
         return known, solve_lower(self.r.T, basis.T) - self.q.T @ known
 
-    def loss(self, outputs: Array, weights: Array) -> tuple[float, Array, Array]:
-        """The restricted -log likelihood of `outputs`, each with its own best amplitude and its weight.
 
-        Also returns its gradients in the matrix and in the trend's basis.
+class Fit:
+    """The restricted -log likelihood of `outputs`, each with its own best amplitude and its weight."""
+
+    def __init__(self, system: Kriging, outputs: Array, weights: Array) -> None:
+        self._system, self._weights, self._residuals = system, weights, system.contrasts(outputs)
+        self.alpha, self.slopes = system.coefficients(outputs)
+        self._energy = (self._residuals**2).sum(axis=0) + 1e-300
+        self._gram = system.basis.T @ system.basis + 1e-12 * np.eye(len(system.r))
+        log_det = system.solver.log_determinant + 2 * np.log(np.abs(np.diag(system.r))).sum()
+        log_det -= np.linalg.slogdet(self._gram)[1]
+        self.loss = float(weights.sum() * log_det + system.dof * weights @ np.log(self._energy)) / 2
+
+    def gradients(self) -> tuple[Array, Array]:
+        """In the kernel matrix and in the trend's basis."""
+        system, total = self._system, self._weights.sum()
+        scaled = self.alpha * (system.dof * self._weights / self._energy)
+        estimator = lapack.dtrtrs(system.factor, lapack.dtrtrs(system.r, system.q.T)[0].T, lower=1, trans=1)[0]
+        by_basis = total * (estimator - np.linalg.solve(self._gram, system.basis.T).T) - scaled @ self.slopes.T
+        return (total * system.precision() - scaled @ self.alpha.T) / 2, by_basis
+
+    def information(self, tangents: Array) -> Array:
+        """The curvature (p, p) as the "average information" of Gilmour, Thompson and Cullis.
+
+        `tangents` (observations, p r) says how each hyperparameter moves the fit while its coefficients stay.
         """
-        energy, total = (self.contrasts(outputs) ** 2).sum(axis=0) + 1e-300, weights.sum()
-        gram = self.basis.T @ self.basis + 1e-12 * np.eye(len(self.r))
-        log_det = self.solver.log_determinant + 2 * np.log(np.abs(np.diag(self.r))).sum()
-        loss = (total * (log_det - np.linalg.slogdet(gram)[1]) + self.dof * weights @ np.log(energy)) / 2
-        alpha, slopes = self.coefficients(outputs)
-        scaled = alpha * (self.dof * weights / energy)
-        estimator = lapack.dtrtrs(self.factor, lapack.dtrtrs(self.r, self.q.T)[0].T, lower=1, trans=1)[0]
-        by_basis = total * (estimator - np.linalg.solve(gram, self.basis.T).T) - scaled @ slopes.T
-        return float(loss), (total * self.precision() - scaled @ alpha.T) / 2, by_basis
+        changes = self._system.contrasts(tangents).reshape(len(tangents), -1, len(self._energy)).swapaxes(0, 1)
+        changes -= (changes * self._residuals).sum(axis=1, keepdims=True) / self._energy * self._residuals
+        changes = (changes * np.sqrt(self._system.dof * self._weights / 2 / self._energy)).reshape(len(changes), -1)
+        return changes @ changes.T

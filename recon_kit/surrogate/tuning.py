@@ -1,16 +1,18 @@
 """Hyperparameters by restricted maximum likelihood."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
-from scipy.optimize import OptimizeResult, minimize
 
 from ..problem import Array
 from .kernel import Frame, Kernel
-from .kriging import Design, Kriging
+from .kriging import Design, Fit, Kriging
 
 COMPONENTS = 12
 DISCOUNT_PRIOR = (-8.0, 6.0)  # mean and sd of the log variance that a remoteness of 1 adds to a run
+Group = tuple[float, Array, Array]
 
 
 @dataclass(frozen=True)
@@ -33,52 +35,76 @@ class Tuning:
         return replace(self, kernel=self.kernel.moved(frame), exact=self.exact and self.exact.moved(frame))
 
 
+def prior(frame: Frame) -> list[Array]:
+    """Mean and standard deviation of the kernel's hyperparameters and the discount."""
+    return [np.append(*pair) for pair in zip(frame.prior(), DISCOUNT_PRIOR)]
+
+
 def bands(nuggets: Array) -> list[tuple[float, Array]]:
     """Each distinct nugget, with the components that have it. Without noise there is just one."""
     return [(float(nugget), np.flatnonzero(nuggets == nugget)) for nugget in np.unique(nuggets)]
 
 
+class Trial:
+    """The -log posterior of hyperparameters: the kernel's, then the discount. Each group is a band's nugget,
+    components and their weights."""
+
+    def __init__(self, theta: Array, frame: Frame, design: Design, groups: list[Group], remote: Array) -> None:
+        self.theta, self.kernel, self._design = theta, Kernel(frame, theta[:-1]), design
+        z, (mean, self._sd) = self.kernel.warp(design.nodes), prior(frame)
+        self._factors, self._discount = self.kernel.factors(z), np.exp(theta[-1]) * remote
+        self._offset = (theta - mean) / self._sd
+        self._fits = [Fit(Kriging(design, self._factors.value, z, n + self._discount), *rest) for n, *rest in groups]
+        self.loss = sum(fit.loss for fit in self._fits) + self._offset @ self._offset / 2
+
+    @cached_property
+    def derivatives(self) -> tuple[Array, Array]:
+        """The loss's gradient and expected curvature."""
+        design, kernel, d = self._design, self.kernel, len(self.kernel.power)
+        by_matrix, by_basis = (np.sum(terms, axis=0) for terms in zip(*(fit.gradients() for fit in self._fits)))
+        by_nodes = design.spread(design.spread(by_matrix).T)
+        gradient = kernel.gradient(design.nodes, self._factors, by_nodes, design.spread(by_basis)[:, 1:])
+        discount, curvature = np.pad(self._discount, (0, len(by_matrix) - design.values)), np.diag(self._sd**-2)
+        for fit in self._fits:
+            tangents = kernel.tangents(design.nodes, self._factors, design.spread(fit.alpha), fit.slopes[1:])
+            tangents[2 * d : 3 * d] *= np.sqrt(2)  # a power acts like a parameter of the mean, at twice the curvature
+            tangents = np.hstack([design.observe(np.hstack(list(tangents))), discount[:, None] * fit.alpha])
+            curvature += fit.information(tangents)
+        return np.append(gradient, np.diag(by_matrix) @ discount) + self._offset / self._sd, curvature
+
+
 def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remote: Array, steps: int) -> Tuning:
-    """Improve the kernel for the leading `components` (observations, r), in about `steps` evaluations."""
+    """Improve the kernel for the leading `components` (observations, r), in at most `steps` of Fisher scoring."""
     frame = start.kernel.frame
-    d = len(frame.centre)
+    d, (mean, sd) = len(frame.centre), prior(frame)
     sizes = np.linalg.norm(components[:, : max(1, min(COMPONENTS, len(components) - d - 1))], axis=0)
     weights = (sizes / sizes[0]) ** 0.4  # large components matter most, but small ones also tell of the kernel
-    groups = [(nugget, columns) for nugget, columns in bands(nuggets[: len(sizes)]) if nugget < 1]
+    groups = [(nugget, components[:, c], weights[c]) for nugget, c in bands(nuggets[: len(sizes)]) if nugget < 1]
     if len(components) < d + 3 or not groups:
         return start
-    mean, sd = (np.append(*pair) for pair in zip(frame.prior(), DISCOUNT_PRIOR))
-    # tanh keeps theta in range. Bounds would make L-BFGS-B open with a leap that its line search cannot undo.
-    unit, reach = np.minimum(sd / 4, 0.5), 4 * sd
 
-    def objective(scaled: Array) -> tuple[float, Array]:
-        squashed = np.tanh(scaled * unit / reach)
-        theta = mean + reach * squashed
-        kernel = Kernel(frame, theta[:-1])
-        z = kernel.warp(design.nodes)
-        factors, discount = kernel.factors(z), np.exp(theta[-1]) * remote
-        systems = [Kriging(design, factors.value, z, nugget + discount) for nugget, _ in groups]
-        terms = [system.loss(components[:, c], weights[c]) for system, (_, c) in zip(systems, groups)]
-        loss, by_matrix, by_basis = (np.sum(term, axis=0) for term in zip(*terms))
-        by_nodes = design.spread(design.spread(by_matrix).T)
-        gradient = kernel.gradient(design.nodes, factors, by_nodes, design.spread(by_basis)[:, 1:])
-        gradient = np.append(gradient, np.diag(by_matrix)[: design.values] @ discount) + (theta - mean) / sd**2
-        return loss + (((theta - mean) / sd) ** 2).sum() / 2, gradient * unit * (1 - squashed**2)
+    def at(theta: Array) -> Trial:
+        return Trial(np.clip(theta, mean - 4 * sd, mean + 4 * sd), frame, design, groups, remote)
 
-    def squeezed(theta: Array) -> Array:
-        return np.arctanh(np.clip((theta - mean) / reach, -0.9, 0.9)) * reach / unit
+    def improved(theta: Array) -> Trial:
+        # At first the length scales may be off by orders of magnitude, and the loss has plateaus.
+        shifts = [0] if start.fits else [0, 1.2, 2.4, 3.6]
+        ladder = [at(theta + shift * (np.arange(len(mean)) < d)) for shift in shifts]
+        best, damping, unit = min(ladder, key=attrgetter("loss")), 1.0, np.minimum(sd, 2)
+        for _ in range(steps):
+            gradient, curvature = best.derivatives
+            step = -np.linalg.solve(curvature + np.diag(damping / unit**2), gradient)
+            step /= max(1, np.abs(step / unit).max() / 1.5)
+            if not (promised := -step @ (gradient + curvature @ step / 2)) > 0.05:
+                break
+            kept = (best.loss - (trial := at(best.theta + step)).loss) / promised
+            best, damping = trial if kept > 0 else best, damping * (0.25 if kept > 0.6 else 1 if kept > 0.2 else 6)
+        return best
 
-    def improved(theta: Array) -> OptimizeResult:
-        first = squeezed(theta)
-        if not start.fits:  # the length scales may be off by orders of magnitude, and the loss has plateaus
-            ladder = [squeezed(theta + shift * (np.arange(len(mean)) < d)) for shift in (0, 1.2, 2.4, 3.6)]
-            first = min(ladder, key=lambda scaled: objective(scaled)[0])
-        options = {"maxfun": steps, "maxiter": steps, "maxls": 8, "gtol": 0.05, "ftol": 1e-7, "maxcor": 20}
-        return minimize(objective, first, jac=True, method="L-BFGS-B", options=options)
-
-    starts = [np.append(start.kernel.theta, start.discount)]
-    if frame.wary and start.thorough:  # rough and smooth are separate optima
-        starts.append(starts[0].copy())
-        starts[1][-2] = -20 if starts[0][-2] > -10 else -2
-    theta = mean + reach * np.tanh(min(map(improved, starts), key=lambda result: result.fun).x * unit / reach)
-    return Tuning(Kernel(frame, theta[:-1]), float(theta[-1]), start.noise, start.fits + 1)
+    theta = start.kernel.theta
+    starts = [np.append(theta, start.discount)]
+    if frame.wary and start.thorough:  # rough and smooth are separate optima; a smooth function lets far runs count
+        other = (-20, min(start.discount, -16)) if theta[-1] > -10 else (-2, start.discount)
+        starts.append(np.append(theta[:-1], other))
+    best = min(map(improved, starts), key=attrgetter("loss"))
+    return Tuning(best.kernel, float(best.theta[-1]), start.noise, start.fits + 1)
