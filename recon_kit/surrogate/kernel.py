@@ -126,19 +126,17 @@ class Kernel:
 
     def tangents(self, points: Array, parts: Factors, alpha: Array, slopes: Array) -> Array:
         """The derivatives in theta of the fit `k @ alpha + z @ slopes` at its own points: (theta, n, r)."""
-        z, (n, d), steepness = self.warp(points), points.shape, parts.steepness
-        features = np.vstack([np.ones(n), z.T, self._by_power(points).T])[:, :, None]
-        stacked = (features * alpha).transpose(1, 0, 2).reshape(n, -1)
+        z, dz, steepness = self.warp(points).T[:, :, None], self._by_power(points).T[:, :, None], parts.steepness
+        mapped = np.tensordot(self.metric.T, z, 1)
+        pulled, gain = np.tensordot(self.metric, mapped, 1), self.gain[:, None, None]
 
-        def applied(matrix: Array) -> Array:
-            return (matrix @ stacked).reshape(n, len(features), -1).transpose(1, 0, 2)
+        def stretched(one: Array, other: Array) -> Array:
+            """The change as r^2 / 2 grows by the product of two coordinates' differences."""
+            pull = steepness * (one - one.T)
+            return pull @ (other * alpha) - other * (pull @ alpha)
 
-        # [axis, feature]: the change if every mapped point moves along that axis by its value of that feature.
-        moved = np.array([applied(steepness * (axis[:, None] - axis)) for axis in (z @ self.metric).T])
-        moved = moved[:, 1:] - features[1:] * moved[:, :1]
-        by_rate, by_power = np.einsum("ab,bfanr->fanr", self.metric, moved.reshape(d, 2, d, n, -1))
-        (z, dz), (spread, d_spread) = (np.split(part[1:], 2) for part in (features, applied(parts.radial)))
-        gain = self.gain[:, None, None]
+        spread, d_spread = parts.radial @ (z * alpha), parts.radial @ (dz * alpha)
+        by_rate, by_power = np.swapaxes([stretched(one, np.array(pair)) for one, *pair in zip(pulled, z, dz)], 0, 1)
         by_power += gain * (dz * spread + z * d_spread) + dz * slopes[:, None]
-        by_shear = (moved[:, :d] * self._rate[:, None, None]).swapaxes(0, 1)[self._below]
-        return np.concatenate([by_rate, gain * z * spread, by_power, by_shear, [parts.linear * parts.rough @ alpha]])
+        by_shear = [rate * stretched(z[axis], mapped[:axis]) for axis, rate in enumerate(self._rate)]
+        return np.concatenate([by_rate, gain * z * spread, by_power, *by_shear, [parts.linear * parts.rough @ alpha]])

@@ -95,7 +95,7 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
             gradient, curvature = best.derivatives
             step = -np.linalg.solve(curvature + np.diag(damping / unit**2), gradient)
             step /= max(1, np.abs(step / unit).max() / 1.5)
-            if not (promised := -step @ (gradient + curvature @ step / 2)) > 0.05:
+            if not (promised := -step @ (gradient + curvature @ step / 2)) > 0.002 * len(step):
                 break
             kept = (best.loss - (trial := at(best.theta + step)).loss) / promised
             best, damping = trial if kept > 0 else best, damping * (0.25 if kept > 0.6 else 1 if kept > 0.2 else 6)

@@ -1,7 +1,7 @@
 """Our own time: each public interface on a small and a large input, and the ratios that we hold to."""
 
 import argparse
-import resource
+import re
 import subprocess
 import sys
 import tempfile
@@ -88,7 +88,7 @@ def whole_job(channels, relative):
         problem = problem.replace(noise=rk.Gaussian(lambda f, c: np.hypot(c["c"], 0.01 * f), {"c": LEVEL}))
     study = rk.Study(problem, None)
     spent = seconds(lambda: study.run(model, 200, progress=False).posterior())
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    memory = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024  # Linux only
     return {"channels": channels, "calls": len(study.runs), "seconds": round(spent, 1), "peak MB": round(memory)}
 
 
