@@ -70,6 +70,7 @@ class Surrogate:
         ]
         post = draw_posterior(refinement.emulator, refinement.optima, ess, seed, checks, refinement.shares)
         error, noise = float(np.hypot(post.log_evidence_error, refinement.evidence_error)), refinement.emulator.gp.noise
+        noise = noise if noise > 0.02 else 0.0  # less is as likely the surrogate's own roughness
         return replace(post, calls=archive.calls, log_evidence_error=error, simulator_noise=noise)
 
     def __repr__(self) -> str:

@@ -159,7 +159,7 @@ class Posterior(Displayed):
             parts.append(table)
         error = max(self.log_evidence_error, 0.01)
         note = "Log evidence {} ± {}.".format(*(rounded(v, max(error, 0.1)) for v in (self.log_evidence, error)))
-        if (self.simulator_noise or 0) > 0.02:  # less is as likely the surrogate's own roughness
+        if self.simulator_noise:
             note += f" The simulator's own noise, about {self.simulator_noise:.2g} sigma, is in the surrogate's share."
         return Card(headline, [*parts, note], "#D55E00" if not self.converged else "#E69F00" if flagged else "#009E73")
 

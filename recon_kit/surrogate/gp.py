@@ -85,7 +85,7 @@ class GaussianProcess:
         smooth = warm if warm.noise else start
         if not (noise := self._spectrum(smooth, count).noise()):
             return exact
-        smooth = fit(replace(smooth, noise=noise, fits=exact.fits))
+        smooth = fit(replace(smooth, noise=noise))
         # A kernel under which even neighbours are unrelated is noise by another name, and no rival.
         related = exact.kernel.factors(exact.kernel.warp(self.design.nodes[: self.design.values])).radial
         rival = self._spectrum(exact, count).exact_losses() if np.median(np.sort(related)[:, -2]) > 0.5 else None

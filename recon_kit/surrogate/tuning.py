@@ -36,8 +36,9 @@ class Tuning:
 
 
 def prior(frame: Frame) -> list[Array]:
-    """Mean and standard deviation of the kernel's hyperparameters and the discount."""
-    return [np.append(*pair) for pair in zip(frame.prior(), DISCOUNT_PRIOR)]
+    """Mean and standard deviation of the kernel's hyperparameters, the discount, and the log of a factor on all
+    nuggets. They are relative to the kernel, which would otherwise turn rough merely to outgrow them."""
+    return [np.append(first, rest) for first, *rest in zip(frame.prior(), DISCOUNT_PRIOR, (0, 4))]
 
 
 def bands(nuggets: Array) -> list[tuple[float, Array]]:
@@ -46,31 +47,33 @@ def bands(nuggets: Array) -> list[tuple[float, Array]]:
 
 
 class Trial:
-    """The -log posterior of hyperparameters: the kernel's, then the discount. Each group is a band's nugget,
-    components and their weights."""
+    """The -log posterior of the hyperparameters in `prior`. A group is a band's nugget, components and weights."""
 
     def __init__(self, theta: Array, frame: Frame, design: Design, groups: list[Group], remote: Array) -> None:
-        self.theta, self.kernel, self._design = theta, Kernel(frame, theta[:-1]), design
+        self.theta, self.kernel, self._design = theta, Kernel(frame, theta[:-2]), design
         z, (mean, self._sd) = self.kernel.warp(design.nodes), prior(frame)
-        self._factors, self._discount = self.kernel.factors(z), np.exp(theta[-1]) * remote
-        self._offset = (theta - mean) / self._sd
-        self._fits = [Fit(Kriging(design, self._factors.value, z, n + self._discount), *rest) for n, *rest in groups]
+        self._factors, self._offset = self.kernel.factors(z), (theta - mean) / self._sd
+        self._nuggets = [np.exp(theta[-2:]) * np.column_stack([remote, 0 * remote + group[0]]) for group in groups]
+        systems = [Kriging(design, self._factors.value, z, parts.sum(axis=1)) for parts in self._nuggets]
+        self._fits = [Fit(system, *group[1:]) for system, group in zip(systems, groups)]
         self.loss = sum(fit.loss for fit in self._fits) + self._offset @ self._offset / 2
 
     @cached_property
     def derivatives(self) -> tuple[Array, Array]:
         """The loss's gradient and expected curvature."""
         design, kernel, d = self._design, self.kernel, len(self.kernel.power)
-        by_matrix, by_basis = (np.sum(terms, axis=0) for terms in zip(*(fit.gradients() for fit in self._fits)))
-        by_nodes = design.spread(design.spread(by_matrix).T)
-        gradient = kernel.gradient(design.nodes, self._factors, by_nodes, design.spread(by_basis)[:, 1:])
-        discount, curvature = np.pad(self._discount, (0, len(by_matrix) - design.values)), np.diag(self._sd**-2)
-        for fit in self._fits:
+        gradient, curvature = self._offset / self._sd, np.diag(self._sd**-2)
+        for fit, nuggets in zip(self._fits, self._nuggets):
+            by_matrix, by_basis = fit.gradients()
+            by_nodes, by_z = design.spread(design.spread(by_matrix).T), design.spread(by_basis)[:, 1:]
+            nuggets = np.vstack([nuggets, np.zeros((len(by_matrix) - design.values, 2))])
+            gradient[:-2] += kernel.gradient(design.nodes, self._factors, by_nodes, by_z)
+            gradient[-2:] += np.diag(by_matrix) @ nuggets
             tangents = kernel.tangents(design.nodes, self._factors, design.spread(fit.alpha), fit.slopes[1:])
             tangents[2 * d : 3 * d] *= np.sqrt(2)  # a power acts like a parameter of the mean, at twice the curvature
-            tangents = np.hstack([design.observe(np.hstack(list(tangents))), discount[:, None] * fit.alpha])
+            tangents = np.hstack([design.observe(np.hstack(list(tangents))), *nuggets.T[:, :, None] * fit.alpha])
             curvature += fit.information(tangents)
-        return np.append(gradient, np.diag(by_matrix) @ discount) + self._offset / self._sd, curvature
+        return gradient, curvature
 
 
 def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remote: Array, steps: int) -> Tuning:
@@ -102,9 +105,9 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
         return best
 
     theta = start.kernel.theta
-    starts = [np.append(theta, start.discount)]
+    starts = [np.append(theta, [start.discount, 0])]
     if frame.wary and start.thorough:  # rough and smooth are separate optima; a smooth function lets far runs count
         other = (-20, min(start.discount, -16)) if theta[-1] > -10 else (-2, start.discount)
-        starts.append(np.append(theta[:-1], other))
+        starts.append(np.append(theta[:-1], [*other, 0]))
     best = min(map(improved, starts), key=attrgetter("loss"))
-    return Tuning(best.kernel, float(best.theta[-1]), start.noise, start.fits + 1)
+    return Tuning(best.kernel, float(best.theta[-2]), start.noise, start.fits + 1)
