@@ -162,8 +162,8 @@ DECAY = PROBLEM.replace(data=decay({"a": 3, "b": 2}))
 
 
 def test_the_goal_map_is_cheaper_than_a_posterior_on_a_ridge():
-    example = rk.examples.tutorial()
-    to_map, to_posterior = (run(example.model, example.problem, goal=goal) for goal in ("map", "posterior"))
+    case = posterior_case("Rat43")
+    to_map, to_posterior = (run(case.model, case.problem, goal=goal) for goal in ("map", "posterior"))
     assert to_map.done
     assert len(to_map.runs) < len(to_posterior.runs)
 
