@@ -129,7 +129,7 @@ class Fit:
         return (total * system.precision() - scaled @ self.alpha.T) / 2, by_basis
 
     def information(self, tangents: Array) -> Array:
-        """The curvature (p, p) as the "average information" of Gilmour, Thompson and Cullis.
+        """The curvature (p, p): the mean of the observed and the expected information, which is cheaper than either.
 
         `tangents` (observations, p r) says how each hyperparameter moves the fit while its coefficients stay.
         """

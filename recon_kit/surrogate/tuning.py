@@ -96,7 +96,7 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
         best, damping, unit = min(ladder, key=attrgetter("loss")), 1.0, np.minimum(sd, 2)
         for _ in range(steps):
             gradient, curvature = best.derivatives
-            step = -np.linalg.solve(curvature + np.diag(damping / unit**2), gradient)
+            step = -np.linalg.solve(curvature + np.diag(damping / unit**2 + 1e-13 * np.diag(curvature)), gradient)
             step /= max(1, np.abs(step / unit).max() / 1.5)
             if not (promised := -step @ (gradient + curvature @ step / 2)) > 0.002 * len(step):
                 break
