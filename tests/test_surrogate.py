@@ -48,7 +48,7 @@ def test_kernel_is_georges_with_a_matrix_metric():
 def test_gradient_of_the_restricted_likelihood(seed):
     rng = np.random.default_rng(seed)
     points, weights = rng.uniform(-1, 1, (12, 3)), np.array([1, 0.5, 0.2])
-    design, outputs = Design(points, 12, None), rng.normal(size=(12, 3))
+    design, outputs = Design(points, 12, np.arange(0), None), rng.normal(size=(12, 3))
 
     def terms(theta):
         kernel = Kernel(FRAME, theta)

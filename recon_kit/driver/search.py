@@ -100,7 +100,9 @@ class Descent:
         """Of the outputs and their logarithms, emulate the one that predicts the nearest runs better."""
 
         def fit(logs: bool) -> tuple[float, Emulator]:
-            emulator = local_emulator(archive, self.centre, (self._warm.get(logs), 5), logs)
+            # A run with derivatives teaches so much that the last tuning is a trap rather than a start.
+            warm = None if archive.sloped.any() else self._warm.get(logs)
+            emulator = local_emulator(archive, self.centre, (warm, 5), logs)
             self._warm[logs] = emulator.gp.tuning
             errors = np.sqrt(emulator.gp.held_out()[0].sum(axis=0))[: 2 * archive.d + 2]
             return np.log(errors + 1e-300).mean() + 0.2 * logs, emulator

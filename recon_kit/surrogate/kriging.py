@@ -26,20 +26,25 @@ class Design:
 
     nodes: Array  # (nodes, d)
     values: int
+    rows: Array  # the value at which each derivative stands
     combine: Any  # sparse (observations, nodes), or None without derivatives
 
     @classmethod
     def of(cls, points: Array, rows: Array, axes: Array, steps: Array) -> "Design":
         """Values at all `points`, and differences at points[rows] along `axes`."""
         if not len(rows):
-            return cls(points, len(points), None)
+            return cls(points, len(points), rows, None)
         shift, half = np.diag(steps)[axes], sparse.eye_array(len(rows)) / 2
         combine = sparse.block_diag([sparse.eye_array(len(points)), sparse.hstack([half, -half])], "csr")
-        return cls(np.vstack([points, points[rows] + shift, points[rows] - shift]), len(points), combine)
+        return cls(np.vstack([points, points[rows] + shift, points[rows] - shift]), len(points), rows, combine)
 
     def observe(self, at_nodes: Array) -> Array:
         """(nodes, ...) to (observations, ...)."""
         return at_nodes if self.combine is None else self.combine @ at_nodes
+
+    def errors(self, variances: Array) -> Array:
+        """The variances of the values' own errors (values, ...), followed by those of their derivatives."""
+        return np.concatenate([variances, variances[self.rows] * STEP**2])
 
     def spread(self, at_observations: Array) -> Array:
         """The transpose of `observe`."""
@@ -63,9 +68,7 @@ class Kriging:
         self._matrix, self.basis = design.observe(design.observe(matrix).T), design.observe(trend(z))
         size, values = len(self._matrix), design.values
         floor = np.diag(matrix)[:size] * np.where(np.arange(size) < values, JITTER, ROUNDING)
-        self.nugget = np.zeros(size)
-        self.nugget[:values] = nugget
-        self.nugget[values:] = np.min(nugget) * STEP**2
+        self.nugget = design.errors(nugget * np.ones(values))
         self.solver = BasicSolver(self)
         for boost in 10.0 ** np.arange(16):
             with suppress(LinAlgError):  # rounding made it indefinite

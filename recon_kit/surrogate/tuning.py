@@ -63,10 +63,9 @@ class Trial:
         """The loss's gradient and expected curvature."""
         design, kernel, d = self._design, self.kernel, len(self.kernel.power)
         gradient, curvature = self._offset / self._sd, np.diag(self._sd**-2)
-        for fit, nuggets in zip(self._fits, self._nuggets):
+        for fit, nuggets in zip(self._fits, map(design.errors, self._nuggets)):
             by_matrix, by_basis = fit.gradients()
             by_nodes, by_z = design.spread(design.spread(by_matrix).T), design.spread(by_basis)[:, 1:]
-            nuggets = np.vstack([nuggets, np.zeros((len(by_matrix) - design.values, 2))])
             gradient[:-2] += kernel.gradient(design.nodes, self._factors, by_nodes, by_z)
             gradient[-2:] += np.diag(by_matrix) @ nuggets
             tangents = kernel.tangents(design.nodes, self._factors, design.spread(fit.alpha), fit.slopes[1:])
