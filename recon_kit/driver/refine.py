@@ -42,7 +42,7 @@ def calibration(emulator: Emulator, archive: Archive) -> Array:
     near[: archive.d + 2] = True
     # A kernel tuned to the same runs flatters them, the more so with few runs or hundreds of hyperparameters.
     # It cannot flatter the part of their errors that is noise.
-    flattery = 2 * max(1, (len(gp.kernel.theta) / 120) ** 3, (16 / max(gp.dof, 1)) ** 2)
+    flattery = 2 * max(1, (len(gp.kernel.theta) / 120) ** 3, (20 / max(gp.dof, 1)) ** 2)
     noisy = np.minimum(gp.nuggets * gp.amplitudes / np.median(gp.held_out()[1][:, near], axis=1), 1)
     return gp.miscalibration(near) * flattery ** (1 - noisy)
 
