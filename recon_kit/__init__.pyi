@@ -1,7 +1,6 @@
 from . import examples as examples
-from .driver.records import Output as Output
 from .driver.results import Surrogate as Surrogate, sample as sample, sobol as sobol
-from .driver.study import Study as Study
+from .inference.posterior import Posterior as Posterior, compare as compare
 from .problem import (
     ErrorModel as ErrorModel,
     Gaussian as Gaussian,
@@ -10,6 +9,7 @@ from .problem import (
     Problem as Problem,
     StudentT as StudentT,
 )
-from .samplers.posterior import Posterior as Posterior, compare as compare
+from .runs.records import Output as Output
+from .study import Study as Study
 from .views import plot as plot, widgets as widgets
 from .views.report import report as report

@@ -1,1 +1,1 @@
-"""The journal, the workers and the choice of simulator calls."""
+"""What the runs say of a problem, and which call to make next."""

@@ -8,12 +8,11 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
+from ..inference import Density, Forward, Misfit, cost_range, descend, holding
 from ..problem import Array, Problem
-from ..samplers import Density, Forward, Misfit, cost_range, descend, holding
-from .records import Run
+from ..runs.records import BROKEN_AT_START, BROKEN_LATER, Run
 
 FAIR = 3  # ranges above the best cost, within which a run still fits the data
-BROKEN_AT_START, BROKEN_LATER = 3, 15  # failures in a row that blame the model itself, not the points
 
 
 def _telling_failures(finished: list[Run]) -> list[Run]:

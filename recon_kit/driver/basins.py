@@ -6,8 +6,8 @@ from itertools import combinations
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ..inference import Density, cost_range, descend, holding
 from ..problem import Array, in_blocks
-from ..samplers import Density, cost_range, descend, holding
 from .archive import Archive, near, spread_out
 from .emulator import Effort, Emulator
 from .search import Descent

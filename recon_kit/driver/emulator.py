@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from ..inference import Forward
 from ..problem import Array, Problem
-from ..samplers import Forward
 from ..surrogate import Derivative, Frame, GaussianProcess, Tuning
 from .archive import Archive
 

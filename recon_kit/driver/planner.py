@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from ..inference import cost_range
 from ..problem import Array
-from ..samplers import cost_range
 from .archive import BROKEN_LATER, Archive, near
 from .basins import Rival
 from .explore import ERROR_LIMIT

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.special import expit
 
+from ..inference import Density, Proposal, adapt, cost_range, descend, effective_size
 from ..problem import Array, in_blocks, thin_svd
-from ..samplers import Density, Proposal, adapt, cost_range, descend, effective_size
 from .archive import FAIR, Archive, spread_out
 from .emulator import WILD, Effort, Emulator
 

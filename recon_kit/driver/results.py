@@ -1,17 +1,17 @@
 """What the runs give: the surrogate, its posterior and its sensitivity indices."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ..inference import Check, Posterior, draw_posterior, sample_exact
 from ..problem import Array, Problem, in_blocks
-from ..samplers import Check, Posterior, draw_posterior, sample_exact
+from ..problem.numerics import single_threaded
 from .archive import Archive
 from .refine import FAILING_LIMIT, SHARE_LIMIT
 from .review import Review
-from .threads import single_threaded
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -22,7 +22,7 @@ SOBOL_LIMIT = 0.04  # the surrogate's error over the output's spread
 class Surrogate:
     """The emulator of a fixed set of runs. Later runs do not change it."""
 
-    def __init__(self, review: Review) -> None:
+    def __init__(self, review: Review, checks: Sequence[Check] = ()) -> None:
         archive = review.archive
         if not archive.ready:
             raise RuntimeError(
@@ -31,6 +31,7 @@ class Surrogate:
                 "call study.run(model, budget) with a larger budget"
             )
         self.review, self.problem = review, archive.problem
+        self._checks = checks
 
     @single_threaded()
     def predict(self, params: Mapping[str, Any], return_std: bool = False) -> Any:
@@ -67,6 +68,7 @@ class Surrogate:
             Check.of("surrogate error", share, SHARE_LIMIT, f"{doubt}: {more}", "fail", bad=not refinement.accurate),
             Check.of("search for other modes", unfinished, 0, elsewhere, "fail"),
             Check.of("failed runs", failing, FAILING_LIMIT, mend, "fail"),
+            *self._checks,
         ]
         post = draw_posterior(refinement.emulator, refinement.optima, ess, seed, checks, refinement.shares)
         error, noise = float(np.hypot(post.log_evidence_error, refinement.evidence_error)), refinement.emulator.gp.noise

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ..inference import Density, descend, slide
 from ..problem import Array
-from ..samplers import Density, descend, slide
 from ..surrogate import Tuning
 from .archive import Archive, near
 from .emulator import WILD, Effort, Emulator

@@ -1,6 +1,7 @@
 """What is known and what is asked: parameters, priors, data and error models."""
 
-from .arrays import Array, in_blocks, thin_svd
+from .arrays import Array
 from .noise import ErrorModel, Gaussian, LogNormal, StudentT
+from .numerics import in_blocks, single_threaded, thin_svd
 from .parameter import Parameter
 from .problem import Problem

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.linalg import LinAlgError, svd
 
 Array = NDArray[Any]
 
@@ -62,20 +61,3 @@ def aligned(value: Any, data: Any, along: tuple[int, int] | None = (0, 1)) -> An
             if own.is_unique and len(own) == len(wanted) and own.isin(wanted).all():
                 value = value.reindex(wanted, axis=axis)
     return value
-
-
-def in_blocks(function: Callable[..., Any], width: int, *arrays: Array) -> Any:
-    """`function(*arrays)`, a few rows at a time, so that temporaries of `width` columns stay small."""
-    step = max(4, 400_000 // width)
-    if len(arrays[0]) <= step:
-        return function(*arrays)
-    parts = [function(*(array[i : i + step] for array in arrays)) for i in range(0, len(arrays[0]), step)]
-    return tuple(map(np.concatenate, zip(*parts))) if isinstance(parts[0], tuple) else np.concatenate(parts)
-
-
-def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:
-    """LAPACK's fast SVD now and then fails to converge on nearly equal rows, where its slow one does."""
-    try:
-        return svd(matrix, full_matrices=False, check_finite=False)
-    except LinAlgError:
-        return svd(matrix, full_matrices=False, lapack_driver="gesvd")

@@ -9,9 +9,9 @@ from matplotlib import figure
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
-from ..driver.study import Study
+from ..inference.posterior import Posterior
 from ..problem import Problem
-from ..samplers.posterior import Posterior
+from ..study import Study
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")

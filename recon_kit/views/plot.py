@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 
-from ..driver.study import Study
+from ..inference.posterior import Posterior
 from ..problem import Array
-from ..samplers.posterior import Posterior
+from ..study import Study
 from .canvas import BELOW, BLUE, COLOURS, VERMILION, Figure, Posteriors, caption, literal, require
 from .curves import Curves
 from .marginals import TRUTH, Marginal, colour, estimate, keys, names_in

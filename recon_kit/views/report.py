@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from pandas import DataFrame
 
+from ..inference.posterior import Posterior
 from ..problem.display import Table, as_html, rounded
-from ..samplers.posterior import Posterior
 from . import plot
 from .canvas import Figure, require
 

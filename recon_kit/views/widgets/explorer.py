@@ -9,12 +9,12 @@ from typing import Any
 import ipywidgets as w
 import numpy as np
 
-from ...driver.records import Output
 from ...driver.results import Surrogate, sample
-from ...driver.study import Study
+from ...inference.posterior import Posterior
 from ...problem import Array, Parameter, Problem
 from ...problem.display import Card
-from ...samplers.posterior import Posterior
+from ...runs.records import Output
+from ...study import Study
 from ..canvas import BLUE, ORANGE, Figure, caption, require
 from ..curves import Curves
 from .panel import Panel, against_data, labelled, row

@@ -12,9 +12,9 @@ from weakref import WeakValueDictionary
 import ipywidgets as w
 import numpy as np
 
-from ...driver.study import Status, Study
+from ...inference.posterior import Posterior
 from ...problem.display import Card
-from ...samplers.posterior import Posterior
+from ...study import Status, Study
 from ..canvas import BLUE, DRAWING, GREEN, ORANGE, VERMILION, Figure, caption
 from ..curves import Curves
 from ..marginals import estimate

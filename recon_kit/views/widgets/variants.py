@@ -11,11 +11,11 @@ import numpy as np
 from scipy import stats
 
 from ...driver.results import sample
-from ...driver.study import Study
+from ...inference import Posterior
 from ...problem import Array, ErrorModel, Gaussian, LogNormal, Parameter, Problem, StudentT
 from ...problem.display import Table, rounded
 from ...problem.prior import is_normal
-from ...samplers import Posterior
+from ...study import Study
 from ..canvas import BELOW, DRAWING, VERMILION, Figure, Posteriors, caption, literal, require
 from ..marginals import Marginal, keys, names_in
 from .panel import Panel, labelled, row

@@ -2,30 +2,27 @@
 
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
-from itertools import compress
 from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..problem import Array, Problem
-from ..problem.display import Card, Displayed
-from ..samplers import Posterior
-from . import outputs
-from .archive import Archive
-from .edits import refuse_edited_model
-from .journal import Journal
-from .loop import Loop
-from .planner import STUCK, Planner
-from .records import Run
-from .results import Surrogate
-from .threads import single_threaded
-from .workers import Model, Params, Pool
+from .driver.pilot import Basin, Pilot, Request
+from .driver.results import Surrogate
+from .inference import Posterior
+from .problem import Array, Problem, single_threaded
+from .problem.display import Card, Displayed
+from .runs import outputs
+from .runs.edits import refuse_edited_model
+from .runs.journal import Journal
+from .runs.loop import Loop
+from .runs.records import Run
+from .runs.workers import Model, Params, Pool
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -43,6 +40,9 @@ class Status:
     error: float
     limit: float
     estimates: Mapping[str, tuple[float, float, float]]  # provisional 16, 50 and 84 % quantiles
+    basins: Sequence[Basin] = ()  # where the descents ended, best first
+    remaining: int | None = None  # about how many more calls the goal takes, if that can be told
+    advice: str = ""  # what is missing
 
     def __str__(self) -> str:
         error = f", surrogate error {self.error:.2g} (limit {self.limit:g})" * bool(np.isfinite(self.error))
@@ -52,52 +52,57 @@ class Status:
 class Study(Displayed):
     """Chooses simulator calls for `problem` and keeps their results.
 
-    `journal` is the path of the file that stores the runs, or None to keep them in memory only.
+    `journal` is the path of the file that stores the runs, or None to keep them in memory only. `start` is
+    a nominal design, or a list of them, to simulate first. With `search="local"` only their basins are searched.
     """
 
-    def __init__(self, problem: Problem, journal: str | PathLike | Journal | None, *, seed: int = 0) -> None:
+    def __init__(
+        self,
+        problem: Problem,
+        journal: str | PathLike | Journal | None,
+        *,
+        seed: int = 0,
+        start: Any = None,
+        search: str = "global",
+    ) -> None:
         if not isinstance(problem, Problem):
             raise TypeError(f"a Study needs a Problem, not {type(problem).__name__}")
         if not isinstance(seed, int | np.integer) or seed < 0:
             raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
+        self.seed = int(seed)
+        self._pilot = Pilot(problem, self.seed, start, search)
         names = [*problem.names, *problem.fixed]
         self.journal = journal if isinstance(journal, Journal) else Journal(journal, names, problem.data.shape)
-        self._archive, self.seed = Archive(problem), int(seed)
-        self._planner = Planner(self._archive, "posterior", self.seed)
-        self._plan: tuple[Any, Array, bool] | None = None
         self._lock, self._running, self._stop = threading.RLock(), threading.Lock(), threading.Event()
 
     @property
     def problem(self) -> Problem:
         """For another one on the same runs, see `reuse`."""
-        return self._archive.problem
+        return self._pilot.problem
 
     def reuse(self, problem: Problem) -> "Study":
         """A study of other data, priors or errors that shares this one's journal, even one in memory."""
         self.problem.check_same_model(problem)
-        return Study(problem, self.journal, seed=self.seed)
+        return Study(problem, self.journal, seed=self.seed, **self._pilot.search_options(problem))
 
     @contextmanager
-    def _current(self) -> Iterator[Archive]:
+    def _current(self) -> Iterator[Pilot]:
         """Catch up with the journal, and keep other threads out meanwhile."""
         with self._lock, single_threaded():
             self.journal.refresh()
-            self._archive.update(self.journal.finished)
-            yield self._archive
+            self._pilot.update(self.journal.finished, self.journal.pending)
+            yield self._pilot
 
-    def _next(self) -> tuple[Array, bool]:
-        """The planner's answer, which `done` and `ask` share."""
-        with self._current() as archive:
-            pending, points = archive.locate(self.journal.pending)
-            state = (archive.state, self._planner.goal, [run.id for run in pending])
-            if self._plan is None or self._plan[0] != state:
-                self._plan = (state, *self._planner.propose(points))
-            return self._plan[1:]
+    def _ask(self) -> Run:
+        with self._current() as pilot:
+            request: Request = pilot.take()
+            return self.journal.ask(request.params)
 
     @property
     def done(self) -> bool:
         """Whether the finished runs reach the goal: that of the last `run` or `ask`, at first the posterior."""
-        return self._next()[1]
+        with self._current() as pilot:
+            return pilot.done
 
     @property
     def pending(self) -> list[Run]:
@@ -113,8 +118,8 @@ class Study(Displayed):
         """n new points to simulate, each with `id` and `params`, chosen with the pending ones in mind."""
         self._check_room(n := _count("n", n, 0))
         with self._lock:
-            self._planner.aim(goal or self._planner.goal)
-            runs = [self.journal.ask(self.problem.prior.params(self._next()[0])) for _ in range(n)]
+            self._pilot.aim(goal or self._pilot.goal)
+            runs = [self._ask() for _ in range(n)]
         return [replace(run, params=self._arguments(run)) for run in runs]
 
     def tell(self, id: int, output: Any, duration: float | None = None) -> None:
@@ -161,16 +166,14 @@ class Study(Displayed):
             raise RuntimeError("this study is already running: call study.stop() first")
         try:
             self._stop.clear()
-            with self._current() as archive:
-                self._planner.aim(goal)
-                self._planner.retry()
-                self._plan = None if self._planner.stage == STUCK else self._plan
-                review = self._planner.review
+            with self._current() as pilot:
+                pilot.aim(goal)
+                pilot.retry()
             with closing(Pool(model, workers, executor, timeout)) as pool, self._reporter(progress, budget) as report:
                 if verify:
-                    refuse_edited_model(review, pool, self._arguments)
-                pending, points = archive.locate(self.pending)  # those of an earlier problem may be forbidden now
-                allowed = list(compress(pending, self.problem.prior.allows(points)))
+                    stored, scale = pilot.witnesses()
+                    refuse_edited_model(self.problem, stored, scale, pilot.simulator_noise, pool, self._arguments)
+                allowed = pilot.allowed(self.pending)  # those of an earlier problem may be forbidden now
                 Loop(self, pool, report).run(allowed, budget, self._stop)
         finally:
             self._running.release()
@@ -196,25 +199,26 @@ class Study(Displayed):
                 bar.update(status.calls - bar.n)
 
             yield report
-            bar.set_description_str(self.status.stage if self.done else "NOT CONVERGED: run again with a larger budget")
+            bar.set_description_str(
+                self.status.stage if self.done or self._pilot.stuck else "NOT CONVERGED: run again with a larger budget"
+            )
 
     @property
     def status(self) -> Status:
         """As of the last choice of a point; it costs no computation."""
-        planner, states = self._planner, [run.status for run in self.journal.finished]
+        progress = self._pilot.progress
+        states = [run.status for run in self.journal.finished]
         failures = states.count("failed")
-        return Status(
-            states.count("ok") + failures, failures, planner.stage, planner.error, planner.limit, planner.estimates
-        )
+        return Status(states.count("ok") + failures, failures, **vars(progress))
 
     @property
     def runs(self) -> "DataFrame":
         """A row per run, by id: the parameters, status, reason of a failure, duration and -log posterior."""
         from pandas import DataFrame
 
-        with self._current() as archive:
+        with self._current() as pilot:
             runs = self.journal.runs
-            costs = {id(run.values): cost for run, cost in zip(archive.runs, archive.cost)}  # a run may be renumbered
+            costs = {id(fit.run.values): fit.cost for fit in pilot.fits()}  # a run may be renumbered
         table = DataFrame([run.params for run in runs], [run.id for run in runs], self.journal.names)
         columns: dict[str, Any] = {key: [getattr(run, key) for run in runs] for key in ("status", "reason", "duration")}
         for key, values in (columns | {"cost": [costs.get(id(run.values), np.nan) for run in runs]}).items():
@@ -224,20 +228,20 @@ class Study(Displayed):
     @property
     def best(self) -> dict[str, float]:
         """The parameters of the run with the highest posterior density."""
-        with self._current() as archive:
-            return self._arguments(archive.runs[archive.best])
+        with self._current() as pilot:
+            return self._arguments(pilot.best().run)
 
     def best_fit(self) -> tuple[Array, Params]:
         """The best run's output, and its free parameters with the error parameters that suit it."""
-        with self._current() as archive:
-            values = self.problem.prior.physical(archive.full(archive.best)).tolist()
-            return np.asarray(archive.runs[archive.best].values), dict(zip(self.problem.parameters, values))
+        with self._current() as pilot:
+            fit = pilot.best()
+        return np.asarray(fit.run.values), fit.params
 
     @property
     def surrogate(self) -> Surrogate:
         """The emulator of the runs so far."""
-        with self._current():
-            return Surrogate(self._planner.review)
+        with self._current() as pilot:
+            return pilot.surrogate()
 
     def posterior(self, ess: int = 4000) -> Posterior:
         """Sample the surrogate until there are `ess` effective samples. It makes no simulator call."""
@@ -246,7 +250,7 @@ class Study(Displayed):
     def card(self) -> Card:
         """The calls, the progress and the best run."""
         status, path = self.status, self.journal.path
-        parts: list[Any] = [f"Journal: {path.name if path else 'in memory only'}. Goal: {self._planner.goal}."]
+        parts: list[Any] = [f"Journal: {path.name if path else 'in memory only'}. Goal: {self._pilot.goal}."]
         if status.stage != "start" and (self._running.locked() or self.done):
             parts[0] += f" Status: {status}."
         elif status.stage != "start":

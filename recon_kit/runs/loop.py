@@ -8,12 +8,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from . import outputs
-from .archive import BROKEN_AT_START, BROKEN_LATER
-from .records import Output, Run
+from .records import BROKEN_AT_START, BROKEN_LATER, Output, Run
 from .workers import Outcome, Pool
 
 if TYPE_CHECKING:
-    from .study import Study
+    from ..study import Study
 
 LINGER = 0.15  # of a run's duration
 TYPOS = (NameError, AttributeError, KeyError, TypeError, ImportError, SyntaxError, FileNotFoundError)
@@ -34,7 +33,7 @@ class Loop:
             while True:
                 self._collect(0)
                 free = pool.busy < pool.size and not stop.is_set()
-                if free and (waiting or (len(study.journal) < budget and not study.done)):
+                if free and (waiting or (len(study.journal) < budget and not study.done and not study._pilot.stuck)):
                     run = waiting.pop(0) if waiting else study.ask()[0]
                     pool.submit(run.id, run.params)
                 elif pool.busy:

@@ -12,10 +12,10 @@ from hypothesis import given, settings, strategies as st
 from hypothesis.extra.numpy import arrays
 
 import recon_kit as rk
-from recon_kit.driver.journal import Journal
-from recon_kit.driver.records import Output
+from recon_kit.runs.journal import Journal
+from recon_kit.runs.records import Output
 
-FIXTURE = (Path(__file__).parent / "fixtures" / "journal_v1.jsonl").read_bytes()
+FIXTURE = (Path(__file__).parents[1] / "fixtures" / "journal_v1.jsonl").read_bytes()
 POINT = {"a": 1.0, "b": 2.0}
 RESULT = Output([1.0, 3.0])
 
@@ -259,7 +259,7 @@ def test_killed_writers_lose_no_acknowledged_run(path):
     script = """
 import sys
 from recon_kit import Output
-from recon_kit.driver.journal import Journal
+from recon_kit.runs.journal import Journal
 journal = Journal(sys.argv[1], ["a", "b"], (2,))
 while True:
     journal.add({"a": 1, "b": 2}, Output([1.0, 3.0]))

@@ -133,7 +133,7 @@ def test_a_fit_survives_when_the_fast_svd_does_not_converge(monkeypatch):
             raise linalg.LinAlgError("SVD did not converge")
         return linalg.svd(matrix, lapack_driver=lapack_driver, **options)
 
-    monkeypatch.setattr("recon_kit.problem.arrays.svd", fragile)
+    monkeypatch.setattr("recon_kit.problem.numerics.svd", fragile)
     points = np.random.default_rng(0).uniform(-1, 1, (20, 3))
     np.testing.assert_allclose(
         predict(GaussianProcess(FRAME, points, curves(points)), points), curves(points), atol=1e-3

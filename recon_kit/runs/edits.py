@@ -1,22 +1,26 @@
 """The check that stored runs still stand for the model, which the user may have edited since."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
-from ..problem import Array
+from ..problem import Array, Problem, single_threaded
 from . import outputs
 from .records import Output, Run
-from .review import Review
-from .threads import single_threaded
 from .workers import Params, Pool
 
 
-def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], Params]) -> None:
+def refuse_edited_model(
+    problem: Problem,
+    stored: list[Run],
+    scale: Array,
+    noise_of: Any,
+    pool: Pool,
+    arguments: Callable[[Run], Params],
+) -> None:
     """Repeat a stored run, and raise if its output has changed by more than the simulator's own noise."""
-    archive, likelihood = review.archive, review.archive.problem.likelihood
-    stored = [archive.runs[i] for i in archive.witnesses()[:4]]
-    stored = stored or [run for run in archive.finished if run.status == "ok"][-4:]
+    likelihood = problem.likelihood
     if not stored:
         return
 
@@ -24,7 +28,7 @@ def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], P
         for run in runs:  # a call may fail by bad luck
             pool.submit(run.id, arguments(run))
             ((_, outcome),) = pool.collect()
-            result = outcome.reason or outputs.read(archive.problem, outcome.output)
+            result = outcome.reason or outputs.read(problem, outcome.output)
             if isinstance(result, Output):
                 return run, np.asarray(result.values)
         raise outputs.blame("The model now fails where it worked before", str(result), outcome.error)
@@ -32,7 +36,7 @@ def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], P
     @single_threaded()
     def distance(one: Array, other: Array) -> float:
         """The root-mean-square difference of two outputs, in sigma."""
-        difference = np.subtract(*likelihood.channels(np.array([one, other]))) / archive.scale
+        difference = np.subtract(*likelihood.channels(np.array([one, other]))) / scale
         return float(np.sqrt(np.mean(np.nan_to_num(difference[likelihood.observed], nan=1e100) ** 2)))
 
     run, fresh = repeat((stored * 4)[:4])
@@ -41,7 +45,7 @@ def refuse_edited_model(review: Review, pool: Pool, arguments: Callable[[Run], P
     if change <= min(1e-5 * distance(old, 2 * old), 0.01):  # rounding
         return
     with single_threaded():
-        noise = review.emulator.gp.noise if archive.ready and review.emulator.gp.dof >= 4 else None
+        noise = noise_of()
     if noise and change <= (2 + 6 / np.sqrt(channels)) * noise:  # few channels give a rough estimate of the noise
         return
     could_be_noise = noise is None or change < max(10 * noise, 0.5)  # which only a second call can tell

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 STATUSES = ("pending", "failed", "ok")  # a run only ever moves to the right
+BROKEN_AT_START = 3  # failures in a row that blame the model itself, not the points
+BROKEN_LATER = 15  # the same, once the model has worked
 
 
 @dataclass(frozen=True, eq=False)

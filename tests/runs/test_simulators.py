@@ -281,7 +281,7 @@ def test_a_kill_during_call_12_keeps_11_runs(path):
         model = lambda p: os.kill(os.getpid(), 9) if next(calls, None) is None else example.model(p)
         line.run(model, example.problem, sys.argv[1])
     """
-    assert subprocess.run([sys.executable, "-c", script, path], cwd=Path(__file__).parent).returncode == -9
+    assert subprocess.run([sys.executable, "-c", script, path], cwd=Path(__file__).parents[1]).returncode == -9
     example = rk.examples.tutorial()
     before, model = rk.Study(example.problem, path).runs, Recorded(example.model)
     assert list(before.status) == ["ok"] * 11 + ["pending"]

@@ -17,8 +17,8 @@ from distributed import Client, LocalCluster
 from line import run
 from threadpoolctl import ThreadpoolController
 
-from recon_kit.driver.threads import single_threaded
-from recon_kit.driver.workers import Pool
+from recon_kit.problem.numerics import single_threaded
+from recon_kit.runs.workers import Pool
 
 posix = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 
@@ -190,7 +190,7 @@ def test_workers_ignore_interrupts_and_end_with_the_pool():
 def test_workers_do_not_outlive_a_killed_parent(tmp_path):
     script = """
 import os
-from recon_kit.driver.workers import Pool
+from recon_kit.runs.workers import Pool
 def model(p):
     os.system(f"sleep 60 & echo $! {os.getpid()} > pids")
     sum(range(10**10))  # holds the GIL

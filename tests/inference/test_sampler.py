@@ -7,8 +7,8 @@ from hypothesis import given, settings, strategies as st
 from scipy import signal, stats
 
 import recon_kit as rk
-from recon_kit.samplers.chain import effective_samples
-from recon_kit.samplers.mixture import Mixture
+from recon_kit.inference.chain import effective_samples
+from recon_kit.inference.mixture import Mixture
 
 
 @settings(derandomize=True, deadline=None, max_examples=8)

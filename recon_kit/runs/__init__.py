@@ -1,0 +1,1 @@
+"""The simulator's calls: where they run, and the journal that keeps them."""
