@@ -14,23 +14,39 @@ Array = NDArray[Any]
 def as_numbers(value: Any, what: str) -> Array:
     """A read-only float or complex copy, with NaN wherever a value is missing."""
     try:
-        masked = np.ma.asarray(value) if isinstance(value, list | tuple) else value  # rows may have masks
+        masked = _with_mask(value)
         array = np.asarray(masked)
     except ValueError as error:
         raise ValueError(f"{what} must be rectangular: fill short rows with NaN") from error
     if array.dtype.kind not in "biufc":
-        from pandas import isna
-
-        items = array if array.dtype.kind == "O" else array.astype(str).astype(object)  # dates are no numbers
-        items = np.where(isna(items), np.nan, items)
-        if strays := [item for item in items.flat if not isinstance(item, Number)]:
-            hint = "; for decimal commas, use pandas.read_csv(..., decimal=',')" * ("," in str(strays[0]))
-            raise TypeError(f"{what} must be numbers, but holds {strays[0]!r:.40}{hint}")
-        array = items.astype(complex if any(isinstance(item, complex) for item in items.flat) else float)
+        array = _from_objects(array, what)
     array = array.astype(complex if array.dtype.kind == "c" else float)
-    array[np.ma.getmaskarray(masked) if np.ma.isMaskedArray(masked) else False] = np.nan
+    if np.ma.isMaskedArray(masked):
+        array[np.ma.getmaskarray(masked)] = np.nan
     array.flags.writeable = False
     return array
+
+
+def _with_mask(value: Any) -> Any:
+    """Masks of any kind, on the whole or on its rows, as NumPy's."""
+    if isinstance(value, list | tuple):
+        return np.ma.asarray([item if isinstance(item, float) else _with_mask(item) for item in value])
+    if hasattr(type(value), "unmasked"):  # astropy
+        return np.ma.array(value.unmasked, mask=value.mask)
+    return value
+
+
+def _from_objects(array: Array, what: str) -> Array:
+    """Numbers from an array of objects, among which None and pandas' NA are gaps."""
+    from pandas import isna
+
+    items = array if array.dtype.kind == "O" else array.astype(str).astype(object)  # dates are no numbers
+    items = np.where(isna(items), np.nan, items)
+    for item in items.flat:
+        if not isinstance(item, Number):
+            hint = "; for decimal commas, use pandas.read_csv(..., decimal=',')" if "," in str(item) else ""
+            raise TypeError(f"{what} must be numbers, but holds {item!r:.40}{hint}")
+    return items.astype(complex if any(isinstance(item, complex) for item in items.flat) else float)
 
 
 def by_columns(function: Callable[[Any], Any], trial: Mapping[str, Any]) -> Callable[[Any], Any]:

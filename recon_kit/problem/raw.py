@@ -1,0 +1,141 @@
+"""A simulator's raw output: numbers with their labels and unit, independent of any data."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .arrays import Array, as_numbers
+
+Labels = Sequence[str | int | float]
+
+
+@dataclass(frozen=True, eq=False)
+class Labelled:
+    """An array, with what its container knew about it.
+
+    `values` is read-only, float or complex, with NaN for masked entries. `dims` holds the axes' names (xarray)
+    and `labels` each axis' labels or None (pandas, xarray); both are empty for a plain array. Labels that merely
+    count from 0 are a `range`. `unit` is text, and empty if there is none.
+    """
+
+    values: Array
+    dims: tuple[str, ...] = ()
+    labels: tuple[Labels | None, ...] = ()
+    unit: str = ""
+
+    def description(self) -> dict[str, Any]:
+        """Everything but the values, for JSON. It is empty for a plain array."""
+        labels = [_compact(axis) for axis in self.labels]
+        fields = {"dims": list(self.dims), "labels": labels, "unit": self.unit}
+        return {key: value for key, value in fields.items() if value}
+
+    @classmethod
+    def described(cls, values: Any, description: Mapping[str, Any]) -> "Labelled":
+        """The inverse of `description`, whose keys may stand among others."""
+        return cls(
+            as_numbers(values, "the stored output"),
+            tuple(description.get("dims", ())),
+            tuple(_expanded(axis) for axis in description.get("labels", ())),
+            description.get("unit", ""),
+        )
+
+
+Raw = Mapping[str, Labelled]  # by output name, which is "" for a model that returns one array
+
+
+def as_raw(returned: Any, what: str = "the model's output") -> Raw:
+    """What a model returned, an array or a dict of arrays in any container, as a copy. A `Raw` stays as it is."""
+    if returned is None:
+        raise TypeError(f"{what} is None: is a return statement missing?")
+    if not isinstance(returned, Mapping):
+        return {"": as_labelled(returned, what)}
+    if not returned:
+        raise ValueError(f"{what} is an empty dict")
+    raw = {}
+    for name, value in returned.items():
+        if not isinstance(name, str):
+            raise TypeError(f"the names in {what} must be strings, not {name!r}")
+        if value is None:
+            raise TypeError(f"{what} {name!r} is None")
+        raw[str(name)] = as_labelled(value, f"{what} {name!r}")
+    return raw
+
+
+def as_labelled(value: Any, what: str) -> Labelled:
+    """Read lists and NumPy, pandas, xarray, astropy and pint objects, without importing any of them."""
+    if isinstance(value, Labelled):
+        return value
+    dims: tuple[str, ...] = ()
+    labels: tuple[Labels | None, ...] = ()
+    if hasattr(value, "dims") and hasattr(value, "indexes"):  # xarray
+        dims = tuple(map(str, value.dims))
+        labels = tuple(_labels(value.indexes[dim]) if dim in value.indexes else None for dim in value.dims)
+        value = value.data
+    elif hasattr(value, "axes"):  # pandas
+        labels = tuple(_labels(axis) for axis in value.axes)
+    unit = unit_of(value)
+    if unit is None:
+        return Labelled(as_numbers(value, what), dims, labels)
+    return Labelled(as_numbers(_magnitude(value, unit, what), what), dims, labels, unit_text(unit))
+
+
+def unit_of(value: Any) -> Any:
+    """The astropy or pint unit of a quantity, or of the first in a list. None if there is none."""
+    if isinstance(value, list | tuple):
+        return unit_of(value[0]) if value else None
+    if hasattr(value, "dims") and hasattr(value, "indexes"):
+        return unit_of(value.data)
+    if hasattr(value, "axes"):  # a pandas object shows its labels as attributes
+        return None
+    if hasattr(value, "m_as"):
+        return value.units
+    unit = getattr(value, "unit", None)
+    return unit if hasattr(unit, "physical_type") else None
+
+
+def unit_text(unit: Any) -> str:
+    """A unit as its own library reads it back."""
+    if hasattr(unit, "physical_type"):
+        return str(unit)
+    return "" if unit == unit**0 else f"{unit:D}"
+
+
+def _magnitude(value: Any, unit: Any, what: str) -> Any:
+    """The numbers of a quantity, or of a list of them, in `unit`."""
+    if isinstance(value, list | tuple):
+        return [_magnitude(item, unit, what) for item in value]
+    if unit_of(value) is None:
+        raise TypeError(f"{what} mixes quantities in {unit} with plain numbers")
+    if hasattr(value, "m_as"):
+        return value.m_as(unit)
+    return value.to_value(unit) if hasattr(value, "to_value") else value.data  # the latter is a table's column
+
+
+def _labels(index: Any) -> Labels:
+    labels = tuple(map(_label, index.tolist()))
+    counting = range(len(labels))
+    return counting if labels == tuple(counting) else labels
+
+
+def _label(label: Any) -> str | int | float:
+    """Dates, tuples and whatever else JSON would not give back become text."""
+    if isinstance(label, np.number):
+        label = label.item()
+    if isinstance(label, int | float) and math.isfinite(label):
+        return label
+    return str(label)
+
+
+def _compact(labels: Labels | None) -> Any:
+    if isinstance(labels, range):
+        return len(labels)
+    return None if labels is None else list(labels)
+
+
+def _expanded(stored: Any) -> Labels | None:
+    if isinstance(stored, int):
+        return range(stored)
+    return None if stored is None else tuple(stored)
