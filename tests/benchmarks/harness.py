@@ -12,13 +12,19 @@ import pandas as pd
 from tqdm import tqdm
 
 
-def make_parser(description, choices, seeds=10):
+def make_parser(description, choices, seeds=10, first_seed=False):
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--seeds", type=int, default=seeds, help="runs of each (default: %(default)s)")
+    if first_seed:
+        parser.add_argument("--first-seed", type=int, default=0, metavar="SEED", help="(default: %(default)s)")
     parser.add_argument("--only", nargs="+", choices=choices, metavar="NAME", help="any of: %(choices)s")
     parser.add_argument("--jobs", type=int, default=1, help="processes, with one BLAS thread each")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the raw results as JSON")
     return parser
+
+
+def seed_range(options):
+    return range(options.first_seed, options.first_seed + options.seeds)
 
 
 def run_all(function, tasks, options):
