@@ -72,7 +72,7 @@ class Study(Displayed):
         self.seed = int(seed)
         self._pilot = Pilot(problem, self.seed, start, search)
         names = [*problem.names, *problem.fixed]
-        self.journal = journal if isinstance(journal, Journal) else Journal(journal, names, problem.data.shape)
+        self.journal = journal if isinstance(journal, Journal) else Journal(journal, names)
         self._lock, self._running, self._stop = threading.RLock(), threading.Lock(), threading.Event()
 
     @property
@@ -90,13 +90,13 @@ class Study(Displayed):
         """Catch up with the journal, and keep other threads out meanwhile."""
         with self._lock, single_threaded():
             self.journal.refresh()
-            self._pilot.update(self.journal.finished, self.journal.pending)
+            self._pilot.update(_fine(self.journal.finished), _fine(self.journal.pending))
             yield self._pilot
 
     def _ask(self) -> Run:
         with self._current() as pilot:
             request: Request = pilot.take()
-            return self.journal.ask(request.params)
+            return self.journal.ask(request.params, request.descent)
 
     @property
     def done(self) -> bool:
@@ -235,7 +235,7 @@ class Study(Displayed):
         """The best run's output, and its free parameters with the error parameters that suit it."""
         with self._current() as pilot:
             fit = pilot.best()
-        return np.asarray(fit.run.values), fit.params
+        return self.problem.read_output(fit.run.values[""].values), fit.params
 
     @property
     def surrogate(self) -> Surrogate:
@@ -259,6 +259,10 @@ class Study(Displayed):
             best = self.best
             parts.append([["", *best], ["best run", *(f"{value:.6g}" for value in best.values())]])
         return Card(f"Study: {status.calls} calls, {status.failures} failed, {len(self.pending)} pending", parts)
+
+
+def _fine(runs: list[Run]) -> list[Run]:
+    return [run for run in runs if run.level == "fine"]
 
 
 def _count(name: str, value: Any, least: int) -> int:

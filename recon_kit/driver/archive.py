@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from copy import copy
+from dataclasses import replace
 from itertools import compress, groupby
 
 import numpy as np
@@ -9,7 +10,8 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
 from ..inference import Density, Forward, Misfit, cost_range, descend, holding
-from ..problem import Array, Problem
+from ..problem import Array, Problem, Raw
+from ..runs.outputs import failure
 from ..runs.records import BROKEN_AT_START, BROKEN_LATER, Run
 
 FAIR = 3  # ranges above the best cost, within which a run still fits the data
@@ -57,15 +59,21 @@ class Archive:
         """Take in the runs that are new. Attributes are replaced, never changed, so a shallow copy is a snapshot."""
         if len(finished) == self.state:
             return
+        fresh = finished[self.state :]
+        finished = self.finished + [replace(r, status="failed") if failure(self.problem, r) else r for r in fresh]
         runs, points = self.locate([run for run in finished[self.state :] if run.status == "ok"])
         likelihood = self.problem.likelihood
-        channels = [likelihood.channels(np.asarray(run.values)[None])[0] for run in runs]
+        channels = [likelihood.channels(self.shaped(run.values)[None])[0] for run in runs]
         # Such as a negative output under LogNormal, or one whose square would overflow.
         good = np.array([np.abs(c[likelihood.observed]).max() < 1e140 for c in channels], dtype=bool)
         self._append(list(compress(runs, good)), points[good], list(compress(channels, good)))
         self._unusable = np.vstack([self._unusable, points[~good]])
         self.failures = np.vstack([self._unusable, self.locate(_telling_failures(finished))[1]])
         self.finished = finished
+
+    def shaped(self, raw: Raw | None) -> Array:
+        """A raw output, shaped like the data."""
+        return self.problem.read_output((raw or {})[""].values)
 
     def imagining(self, points: Array, channels: Array) -> "Archive":
         """A copy in which predicted outputs stand as runs."""
@@ -75,7 +83,9 @@ class Archive:
 
     def _append(self, runs: list[Run], points: Array, channels: list[Array]) -> None:
         names, seen = self.problem.names, ~np.isnan(self.problem.data)
-        sloped = [n in run.jacobian and np.isfinite(run.jacobian[n][seen]).all() for run in runs for n in names]
+        sloped = [
+            n in run.jacobian and np.isfinite(self.shaped(run.jacobian[n])[seen]).all() for run in runs for n in names
+        ]
         # A fixed start, so that the result does not depend on whether the runs came singly or from a file.
         full = np.pad(points, [(0, 0), (0, self.levels.shape[1])], constant_values=0.5)
         cost = np.full(len(points), np.inf)

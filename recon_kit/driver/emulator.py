@@ -96,7 +96,7 @@ class Emulator(Forward):
             row, name = self.rows[i], problem.names[j]
             point = archive.points[row]
             stretch = problem.parameters[name].slope(point[j]) / self._magnitudes.slope(point)[j]
-            slope = problem.likelihood.flatten(archive.runs[row].jacobian[name][None])[0] * stretch
+            slope = problem.likelihood.flatten(archive.shaped(archive.runs[row].jacobian[name])[None])[0] * stretch
             slope = slope / np.exp(archive.channels[row]) if problem.noise.log else slope
             found.append((i, j, np.where(self._known & np.isfinite(slope), slope, 0)))
         return found

@@ -30,7 +30,7 @@ def refuse_edited_model(
             ((_, outcome),) = pool.collect()
             result = outcome.reason or outputs.read(problem, outcome.output)
             if isinstance(result, Output):
-                return run, np.asarray(result.values)
+                return run, problem.read_output(result.values[""].values)
         raise outputs.blame("The model now fails where it worked before", str(result), outcome.error)
 
     @single_threaded()
@@ -40,7 +40,7 @@ def refuse_edited_model(
         return float(np.sqrt(np.mean(np.nan_to_num(difference[likelihood.observed], nan=1e100) ** 2)))
 
     run, fresh = repeat((stored * 4)[:4])
-    old, channels = np.asarray(run.values), likelihood.observed.sum()
+    old, channels = problem.read_output(run.values[""].values), likelihood.observed.sum()
     change = distance(old, fresh)
     if change <= min(1e-5 * distance(old, 2 * old), 0.01):  # rounding
         return

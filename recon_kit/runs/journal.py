@@ -18,10 +18,10 @@ class Journal:
     the runs on which memory is ahead of the file. A `result` is what `outputs.read` returns.
     """
 
-    def __init__(self, path: str | PathLike | None, names: Sequence[str], shape: tuple[int, ...]) -> None:
+    def __init__(self, path: str | PathLike | None, names: Sequence[str]) -> None:
         self.path = None if path is None else Path(path).expanduser().resolve()
-        self.names, self.shape = tuple(map(str, names)), shape
-        self._file = JournalFile(self.path, self.names, shape) if self.path else None
+        self.names = tuple(map(str, names))
+        self._file = JournalFile(self.path, self.names) if self.path else None
         self._runs: dict[int, Run] = {}
         self._finished: list[Run] = []
         self._lock = threading.RLock()
@@ -51,11 +51,11 @@ class Journal:
             with self._caught_up():
                 pass
 
-    def ask(self, params: Mapping[str, float]) -> Run:
+    def ask(self, params: Mapping[str, float], descent: int | None = None) -> Run:
         """Reserve an id for a call at `params`."""
         checked = checked_params(params, self.names)
         with self._caught_up():
-            run = Run(self._next_id(), checked)
+            run = Run(self._next_id(), checked, descent=descent)
             self._save(run)  # first, as only the file can reserve an id
             self._merge(run)
         return run
@@ -124,7 +124,7 @@ class Journal:
         if known and not run.supersedes(known):
             return
         if known and known.status == "failed":
-            self._swap(known, Run(run.id, run.params))
+            self._swap(known, run.asked())
         if run.status != "pending":
             self._finished.append(run)
         self._runs[run.id] = run

@@ -12,9 +12,10 @@ from typing import Any, BinaryIO
 import orjson
 from filelock import FileLock
 
-from .records import Run, decode, encode
+from .encoding import decode, encode, upgraded
+from .records import Run
 
-FORMAT, VERSION = "recon_kit journal", 1
+FORMAT, VERSION = "recon_kit journal", 2
 _OPENING = orjson.dumps({"format": FORMAT})[:-1]
 
 
@@ -25,15 +26,16 @@ class JournalError(ValueError):
 class JournalFile:
     """Reads each line once, unless the file is rewritten. `statuses` has each run's status as far as it has read."""
 
-    def __init__(self, path: Path, names: tuple[str, ...], shape: tuple[int, ...]) -> None:
-        self.path, self.names, self.shape = path, names, shape
+    def __init__(self, path: Path, names: tuple[str, ...]) -> None:
+        self.path = path
+        self.names = names
         self._identity: str | None = None
         self._lock = FileLock(f"{path}.lock")
         self._rewind()
 
     def _rewind(self) -> None:
         self.statuses: dict[int, str] = {}
-        self._stored_shape: tuple[int, ...] | None = None  # None until a header is read
+        self._header: dict[str, Any] = {}
         self._end = 0  # of the last whole record
         self._landmarks: dict[bool, tuple[int, bytes]] = {}  # the last header and run, which a rewrite would move
 
@@ -66,7 +68,7 @@ class JournalFile:
                 except JournalError:
                     raise
                 except (AttributeError, KeyError, TypeError, ValueError) as error:
-                    if self._stored_shape is None and not _OPENING.startswith(text[: len(_OPENING)]):
+                    if not self._header and not _OPENING.startswith(text[: len(_OPENING)]):
                         raise JournalError(f"{self.path} is not a recon_kit journal: choose another path") from None
                     whole = line.endswith(b"\n") and text.endswith(b"}")
                     if isinstance(error, orjson.JSONDecodeError) and not whole and not file.read().strip():
@@ -84,14 +86,14 @@ class JournalFile:
         self._check("parameters", sorted(record["names"]), sorted(self.names))
         if self._identity not in (None, record["journal"]):
             raise JournalError(f"{self.path} was replaced by another journal while open: open it again")
-        self._identity, self._stored_shape = record["journal"], tuple(record["shape"])
+        self._identity, self._header = record["journal"], record
 
     def _read_run(self, record: dict[str, Any], take: Callable[[Run], None]) -> None:
-        if self._stored_shape is None:
+        if not self._header:
             raise ValueError("no header comes before it")
-        run = decode(record, self.names, self._stored_shape)
-        if run.status == "ok":  # until then, the shape may be a mistake that a further header mends
-            self._check("outputs of shape", self._stored_shape, self.shape)
+        if self._header["version"] == 1:
+            record = upgraded(record, self._header["shape"])
+        run = decode(record, self.names)
         take(run)
         self.statuses[run.id] = run.status
 
@@ -105,9 +107,9 @@ class JournalFile:
             file.truncate(self._end)
             if self._end and not _holds(file, self._end - 1, b"\n"):
                 file.write(b"\n")
-            if self._stored_shape != self.shape:
+            if self._header.get("version") != VERSION:
                 header = {"format": FORMAT, "version": VERSION, "journal": self._identity or uuid.uuid4().hex}
-                file.write(orjson.dumps(header | {"names": self.names, "shape": self.shape}) + b"\n")
+                file.write(orjson.dumps(header | {"names": self.names}) + b"\n")
             file.writelines(orjson.dumps(encode(run)) + b"\n" for run in runs)
             file.flush()
             os.fsync(file.fileno())

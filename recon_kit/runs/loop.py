@@ -60,7 +60,7 @@ class Loop:
                 self._give_up_if_broken(result)
             else:
                 self._errors.clear()
-                self._give_up_if_nothing_can_fit(result.values)
+                self._give_up_if_nothing_can_fit(self.study.problem.read_output(result.values[""].values))
             longest = max(longest, outcome.duration)
         return longest
 
@@ -72,10 +72,13 @@ class Loop:
                 raise  # the run stays pending, for the mended model
             result = str(error)  # such as the short array of a solver that gave up
         self.study.journal.finish(id, result, outcome.duration)
-        return result
+        run = Run(id, {}).ended(result)
+        return outputs.failure(self.study.problem, run) or result
 
     def _results(self) -> list[Any]:
-        return [run.values for run in self.study.journal.finished if run.status == "ok"]
+        problem = self.study.problem
+        runs = [run for run in self.study.journal.finished if run.values and not outputs.failure(problem, run)]
+        return [problem.read_output(run.values[""].values) for run in runs]
 
     def _give_up_if_broken(self, reason: str) -> None:
         typo = all(isinstance(error, TYPOS) for error in self._errors)

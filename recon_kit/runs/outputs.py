@@ -4,25 +4,42 @@ from typing import Any
 
 import numpy as np
 
-from ..problem import Array, Problem
-from .records import Output
+from ..problem import Array, Problem, as_raw
+from .records import Output, Run
 
 SENTINELS = (-999.0, -9999.0, -99999.0, -999999.0)
 
 
 def read(problem: Problem, returned: Any) -> Output | str:
-    """The result as read-only arrays, or the reason why it is a failure. Raises if it does not fit the problem."""
+    """What a model returned as raw outputs, or the reason why there is nothing to keep.
+
+    Raises if it could not fit the problem whatever its numbers.
+    """
     output = returned if isinstance(returned, Output) else Output(returned)
-    values = output.values
-    if isinstance(values, int | float) and problem.data.size > 1:  # one number in place of the array
-        flag = _failure(np.array([float(values)]), problem.data)
-        return flag or read(problem, np.array([values]))
+    values = as_raw(output.values)
+    numbers = np.concatenate([part.values.ravel() for part in values.values()])
+    only_a_flag = numbers.size == 1 and problem.data.size > 1
+    if (only_a_flag or not np.isfinite(numbers).any()) and (reason := _failure(numbers, problem.data)):
+        return reason
     names = [*problem.names, *problem.fixed]
     if unknown := [name for name in output.jacobian if name not in names]:
         raise ValueError(f"the jacobian names {unknown}, but the parameters are {names}")
-    values = problem.read_output(values)
-    jacobian = {name: problem.read_output(v, f"the derivative by {name}") for name, v in output.jacobian.items()}
-    return _failure(values[~np.isnan(problem.data)], problem.data) or Output(values, jacobian)
+    problem.read_output(values[""].values)
+    jacobian = {str(name): as_raw(slope, f"the derivative by {name}") for name, slope in output.jacobian.items()}
+    for name, slope in jacobian.items():
+        problem.read_output(slope[""].values, f"the derivative by {name}")
+    return Output(values, jacobian)
+
+
+def failure(problem: Problem, run: Run) -> str:
+    """Why a finished run is of no use for `problem`. It is empty for a usable run, and for a pending one."""
+    if run.values is None:
+        return run.reason or ("no reason given" if run.status == "failed" else "")
+    try:
+        values = problem.read_output(run.values[""].values)
+    except (ValueError, TypeError) as error:
+        return str(error)
+    return _failure(values[~np.isnan(problem.data)], problem.data)
 
 
 def _failure(values: Array, data: Array) -> str:
