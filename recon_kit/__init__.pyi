@@ -2,10 +2,12 @@ from . import examples as examples
 from .driver.results import Surrogate as Surrogate, sample as sample, sobol as sobol
 from .inference.posterior import Posterior as Posterior, compare as compare
 from .problem import (
+    Dataset as Dataset,
     ErrorModel as ErrorModel,
     Gaussian as Gaussian,
     LogNormal as LogNormal,
     Parameter as Parameter,
+    Poisson as Poisson,
     Problem as Problem,
     StudentT as StudentT,
 )

@@ -1,7 +1,10 @@
 """Users' numbers, in whatever container they come, as plain arrays."""
 
-from collections.abc import Callable, Mapping
+import math
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
+from itertools import accumulate, pairwise
 from numbers import Number
 from typing import Any
 
@@ -54,26 +57,33 @@ def by_columns(function: Callable[[Any], Any], trial: Mapping[str, Any]) -> Call
 
     It gets them all at once if on the `trial` columns that gives the same, as `a < b` does and `a < b < c` does not.
     """
-
-    def row_by_row(columns: Mapping[str, Any]) -> Array:
-        return np.array([function(dict(zip(columns, row))) for row in zip(*np.broadcast_arrays(*columns.values()))])
-
-    expected = row_by_row(trial)
+    expected = _row_by_row(function, trial)
     with suppress(Exception):  # it has just worked on floats, so any error means that it needs them
-        if np.shape(found := function(dict(trial))) == expected.shape and np.allclose(found, expected, 1e-9, 0):
+        found = function(dict(trial))
+        if np.shape(found) == expected.shape and np.allclose(found, expected, rtol=1e-9, atol=0):
             return function
-    return row_by_row
+    return partial(_row_by_row, function)
 
 
-def aligned(value: Any, data: Any, along: tuple[int, int] | None = (0, 1)) -> Any:
-    """Reorder a pandas object that has the data's labels in another order, as pandas would.
+def _row_by_row(function: Callable[[Any], Any], columns: Mapping[str, Any]) -> Array:
+    rows = zip(*np.broadcast_arrays(*columns.values()))
+    return np.array([function(dict(zip(columns, row))) for row in rows])
 
-    `along` names the data's axis that each of the value's axes runs along; None means the last ones, as
-    in broadcasting.
-    """
-    if hasattr(value, "axes") and hasattr(data, "axes"):
-        axes = data.axes[-value.ndim :] if along is None else [data.axes[i] for i in along if i < data.ndim]
-        for axis, (own, wanted) in enumerate(zip(value.axes, axes)):
-            if own.is_unique and len(own) == len(wanted) and own.isin(wanted).all():
-                value = value.reindex(wanted, axis=axis)
-    return value
+
+def to_real(values: Array, complex_: bool) -> Array:
+    """(n, *shape) to rows of real numbers. With `complex_`, the imaginary parts follow the real ones."""
+    flat = values.reshape(len(values), math.prod(values.shape[1:]))
+    return np.hstack([flat.real, flat.imag]) if complex_ else flat
+
+
+def from_real(flat: Array, shape: tuple[int, ...], complex_: bool) -> Array:
+    """The inverse of `to_real`."""
+    if complex_:
+        half = flat.shape[1] // 2
+        flat = flat[:, :half] + 1j * flat[:, half:]
+    return flat.reshape(len(flat), *shape)
+
+
+def consecutive(sizes: Iterable[int]) -> list[slice]:
+    """Slices of these sizes, side by side from 0."""
+    return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]

@@ -1,31 +1,37 @@
 """The statement of an inverse problem."""
 
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
+from dataclasses import replace
+from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
-from .arrays import Array, aligned, as_numbers
+from .arrays import Array, as_numbers
+from .card import problem_card
+from .dataset import Dataset
+from .declarations import as_datasets, roles
 from .display import Card, Displayed
-from .likelihood import Likelihood
-from .noise import ErrorModel, Gaussian
+from .immutable import Immutable
+from .joint import JointLikelihood
+from .noise import ErrorModel
+from .observation import observe_once
+from .observer import Observer, describe_output, output_name
 from .parameter import Parameter, split_declared
-from .prior import Constraint, JointPriors, Prior, is_normal
+from .prior import Constraint, JointPriors, Prior, marginals
+from .raw import Raw, as_raw
+from .rigid import is_rigid, rigid
+from .space import Space
 
-MAX_PARAMETERS = 30
-MAX_ERROR_PARAMETERS = 20
-MAX_CHANNELS = 100_000
 
+class Problem(Displayed, Immutable):
+    """Parameters, priors, data and error models, as one immutable value.
 
-class Problem(Displayed):
-    """Parameters, priors, data and error model, as one immutable value.
-
-    `parameters` maps names to a `Parameter`, a pair of bounds or a fixed number. `data` is array-like, real
-    or complex, with NaN for missing values. Without `noise`, the errors are Gaussian with one unknown
-    level, "sigma". `x` places the data for plots and correlations. `joint_priors` maps tuples of names to
-    multivariate scipy.stats distributions, and each constraint maps the parameters to True or False.
+    `parameters` maps the model's arguments to a `Parameter`, a pair of bounds or a fixed number. `data` is
+    array-like, a `Dataset`, or a dict of either by name. `noise`, `x` and the labels are as in `Dataset`, and serve
+    the data that have none of their own. `joint_priors` maps tuples of names to multivariate scipy.stats
+    distributions, and each constraint maps the model's parameters to True or False.
     """
 
     def __init__(
@@ -41,138 +47,161 @@ class Problem(Displayed):
         y_label: str = "",
     ) -> None:
         free, fixed = split_declared(parameters)
-        self.data = _checked_data(data)
-        self.noise = _unknown_level(self.data) if noise is None else noise
-        _check_declarations(free, fixed, self.noise)
-        x, joint_priors = aligned(x, data), dict(joint_priors or {})
-        self.x = None if x is None else _checked_x(x, self.data.shape)
-        self.x_label = x_label or str(getattr(x, "name", None) or "")
-        self.y_label = y_label or str(getattr(data, "name", None) or "")
-        self.names, self.noise_names = tuple(free), tuple(self.noise.parameters)
-        self.parameters = MappingProxyType(free | self.noise.parameters)
-        self.fixed = MappingProxyType(fixed)
+        joint_priors = dict(joint_priors or {})
         constraints = (constraints,) if callable(constraints) else tuple(constraints)
-        self.prior = Prior(self.parameters, len(free), fixed, joint_priors, constraints)
-        self.likelihood = Likelihood(self.noise, self.data, self.x, data)
+        self._datasets, data_arguments = as_datasets(data, noise=noise, x=x, x_label=x_label, y_label=y_label)
+        space, self._observed_fixed = roles(free, fixed, self._datasets)
+        self.names = space.names[space.slow]
+        self.cheap_names = space.names[space.cheap]
+        self.noise_names = space.names[space.error]
+        self._parameters = dict(zip(space.names, space.parameters))
+        self.prior = Prior(space, joint_priors, constraints)
+        self.likelihood = JointLikelihood(self._datasets, self.noise_names)
         self.arguments = dict[str, Any](
             parameters={name: (free | fixed)[name] for name in parameters},
-            data=data.copy() if hasattr(data, "axes") else self.data,
-            noise=noise,
-            x=deepcopy(x),
             joint_priors=joint_priors,
             constraints=constraints,
-            x_label=x_label,
-            y_label=y_label,
+            **data_arguments,
         )
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if "arguments" in self.__dict__:
-            raise AttributeError("a Problem is immutable: use problem.replace(...)")
-        super().__setattr__(name, value)
+    @property
+    def parameters(self) -> MappingProxyType[str, Parameter]:
+        """All free parameters: slow (`names`), cheap (`cheap_names`) and those of the errors (`noise_names`)."""
+        return MappingProxyType(self._parameters)
 
-    def replace(self, **changes: Any) -> "Problem":
-        """A copy with some of the constructor's arguments changed."""
-        return Problem(**{**self.arguments, **changes})
+    @property
+    def fixed(self) -> MappingProxyType[str, float]:
+        """The model's fixed arguments."""
+        return MappingProxyType(self.prior.space.fixed)
 
-    def check_same_model(self, other: "Problem") -> None:
-        """Refuse a problem that the same simulator's runs cannot serve."""
-        ours, theirs = ((sorted([*p.names, *p.fixed]), p.data.shape) for p in (self, other))
-        if ours != theirs:
-            raise ValueError(f"the runs have the parameters and output shape {ours}, but the problem {theirs}")
+    @property
+    def datasets(self) -> Mapping[str, Dataset]:
+        """The data sets by name, which is "" for a lone one."""
+        return MappingProxyType(self._datasets)
 
-    def to_unit(self, params: Mapping[str, Any], names: Sequence[str] | None = None) -> Array:
-        """Physical values of `names` (by default the model's free parameters) as rows of unit coordinates."""
-        names = self.names if names is None else names
-        if missing := [name for name in names if name not in params]:
-            raise ValueError(f"no value for the parameters {missing}")
-        columns = [self.parameters[name].to_unit(as_numbers(params[name], name).ravel()) for name in names]
-        return np.column_stack(np.broadcast_arrays(*columns))
+    @cached_property
+    def space(self) -> Space:
+        """The parameters' roles and geometry."""
+        return replace(self.prior.space, ranges=self.prior.ranges())
+
+    # A problem with one data set shows it as its own.
+
+    def _only(self, what: str) -> Dataset:
+        if len(self._datasets) > 1:
+            raise AttributeError(f"the problem has several data sets: use problem.datasets[name].{what}")
+        return next(iter(self._datasets.values()))
+
+    @property
+    def data(self) -> Array:
+        return self._only("data").data
+
+    @property
+    def noise(self) -> ErrorModel:
+        return self._only("noise").noise
+
+    @property
+    def x(self) -> Array | None:
+        return self._only("x").x
+
+    @property
+    def x_label(self) -> str:
+        return self._only("x_label").x_label
+
+    @property
+    def y_label(self) -> str:
+        return self._only("y_label").y_label
 
     def read_output(self, output: Any, what: str = "the model's output") -> Array:
-        """A simulator's result as an array shaped like the data."""
-        if output is None:
-            raise TypeError(f"{what} is None: is a return statement missing?")
-        values = as_numbers(aligned(output, self.arguments["data"]), what)
-        if values.squeeze().shape != self.data.squeeze().shape:
-            raise ValueError(f"{what} has shape {values.shape}, but the data have shape {self.data.shape}")
-        if np.iscomplexobj(values) and not np.iscomplexobj(self.data):
-            raise ValueError(f"{what} is complex, but the data are real")
-        return values.reshape(self.data.shape)
+        """A simulator's result, shaped like the data, for a problem with one data set and no `observe`."""
+        dataset = self._only("data")
+        if dataset.observe is not None:
+            raise TypeError("these data are compared with the result of observe: use problem.predicted(params, output)")
+        raw = as_raw(output, what)
+        name = output_name(next(iter(self._datasets)), raw)
+        return dataset.reference.output(raw[name], describe_output(name, what))
+
+    # Outputs meet data
+
+    def observer(self, raw: Raw, everything: bool = False) -> Observer:
+        """The step from outputs like `raw` to the data. It raises if they do not fit, and names the cause.
+
+        Outputs that no data set uses are left out, unless `everything` is wanted.
+        """
+        return Observer.of(self.likelihood, self.prior, self._observed_fixed, as_raw(raw), everything)
+
+    def predicted(self, params: Mapping[str, float], output: Any) -> dict[str, Array]:
+        """What each data set is compared with, for the model's output at these slow and cheap parameters."""
+        raw = as_raw(output)
+        predicted = {}
+        for name, dataset in self._datasets.items():
+            if dataset.observe is None:
+                key = output_name(name, raw)
+                predicted[name] = dataset.reference.output(raw[key], describe_output(key))
+            else:
+                names = self.names + self.cheap_names
+                values = self.prior.space.bounded(self.to_unit(params, names))[0].tolist()
+                predicted[name] = observe_once(name, dataset, raw, {**dict(zip(names, values)), **self._observed_fixed})
+        return predicted
 
     def log_posterior(self, params: Mapping[str, float], output: Any) -> float:
-        """Log likelihood plus log prior, for model and error parameters and the model's output there.
+        """Log likelihood plus log prior, for all free parameters and the model's output there.
 
         A given prior counts with its density in physical units, a flat one as a constant.
         """
-        point, likelihood = self.to_unit(params, list(self.parameters)), self.likelihood
-        if not self.prior.allows(point)[0]:
+        prior = self.prior
+        point = self.to_unit(params, prior.space.names)
+        if not prior.allows(point)[0]:
             return -np.inf
-        misses = likelihood.target - likelihood.channels(self.read_output(output)[None])
-        z, rest = likelihood.residuals(misses, point[:, len(self.names) :])
-        stretch = point @ self.prior.tilt + self.prior.log_stretch
-        return float((self.prior.log_density(point) - stretch - rest)[0] - (z**2).sum() / 2)
+        predicted = self.predicted(params, output)
+        channels = [dataset.likelihood.channels(predicted[name][None]) for name, dataset in self._datasets.items()]
+        z, rest = self.likelihood.residuals(self.likelihood.misses(np.hstack(channels)), point[:, prior.space.error])
+        log_prior = prior.log_density(point) - point @ prior.tilt - prior.log_stretch
+        return float(log_prior[0] - rest[0] - (z**2).sum() / 2)
+
+    def to_unit(self, params: Mapping[str, Any], names: Sequence[str] | None = None) -> Array:
+        """Physical values of `names` (by default the slow parameters) as rows of unit coordinates."""
+        names = self.names if names is None else names
+        if missing := [name for name in names if name not in params]:
+            raise ValueError(f"no value for the parameters {missing}")
+        columns = [self._parameters[name].to_unit(as_numbers(params[name], name).ravel()) for name in names]
+        return np.column_stack(np.broadcast_arrays(*columns))
+
+    # Related problems
+
+    def check_same_model(self, other: "Problem") -> None:
+        """Refuse a problem that the same simulator's runs cannot serve, as far as that shows without an output."""
+        ours = sorted([*self.names, *self.fixed])
+        theirs = sorted([*other.names, *other.fixed])
+        if ours != theirs:
+            raise ValueError(
+                f"the runs have the parameters {ours}, but the problem {theirs}: a new study can adopt them"
+            )
+        for name in self._datasets.keys() & other._datasets.keys():
+            old = self._datasets[name]
+            new = other._datasets[name]
+            if old.observe is None and new.observe is None and old.data.squeeze().shape != new.data.squeeze().shape:
+                what = describe_output(name, "output")
+                raise ValueError(f"the runs' {what} has shape {old.data.shape}, but the data have {new.data.shape}")
+
+    def for_search(self) -> "Problem":
+        """The same slow and cheap parameters, priors, data and channels, under errors that cannot absorb misfit.
+
+        Correlation is dropped. All data sets with a free error parameter get a fixed pattern of sigma, in which they
+        weigh alike, times one common factor. It is this problem itself if its errors are that rigid already.
+        """
+        if is_rigid(self._datasets, len(self.noise_names)):
+            return self
+        factor_name = "error factor"
+        while factor_name in self._parameters or factor_name in self._observed_fixed:
+            factor_name += "'"
+        datasets = {name: rigid(dataset, factor_name) for name, dataset in self._datasets.items()}
+        return Problem(
+            self.arguments["parameters"],
+            datasets.get("", datasets),
+            joint_priors=marginals(self.arguments["joint_priors"], self.names + self.cheap_names),
+            constraints=self.arguments["constraints"],
+        )
 
     def card(self) -> Card:
-        """The data, the error model, and each parameter's bounds and prior."""
-        joint = {", ".join(names): (names, prior) for names, prior in self.arguments["joint_priors"].items()}
-        priors = {name: f"{_distribution(prior)} of {key}" for key, (names, prior) in joint.items() for name in names}
-        rows = [["parameter", "low", "high", "unit", "prior"]]
-        for name, p in self.parameters.items():
-            digits = 5 + int(np.log10(max(abs(p.high) / (p.high - p.low), 1)))
-            own = ("flat in log" if p.log else "flat") if p.prior is None else _distribution(p.prior)
-            rows.append([name, f"{p.low:.{digits}g}", f"{p.high:.{digits}g}", p.unit, priors.get(name, own)])
-        rows += [[name, f"{value:.10g}", f"{value:.10g}", "", "fixed"] for name, value in self.fixed.items()]
-        notes = [
-            f"Joint prior of {key}: mean {prior.mean.tolist()}, covariance {prior.cov.tolist()}."
-            for key, (_, prior) in joint.items()
-            if is_normal(prior)
-        ]
-        notes += [f"Constraints: {len(self.prior.constraints)}."] * bool(self.prior.constraints)
-        missing = int(np.isnan(self.data).sum())
-        data = f"{self.data.size - missing} data" + f" ({missing} missing)" * bool(missing)
-        return Card(f"Problem: {len(self.names)} model parameters, {data}, errors {self.noise}", [rows, *notes])
-
-
-def _distribution(prior: Any) -> str:
-    if not hasattr(prior, "dist"):
-        return type(prior).__name__.removesuffix("_frozen") if hasattr(prior, "rvs") else str(prior)
-    arguments = [f"{value:g}" for value in prior.args] + [f"{k}={v:g}" for k, v in prior.kwds.items()]
-    return f"{prior.dist.name}({', '.join(arguments)})"
-
-
-def _checked_data(data: Any) -> Array:
-    values = as_numbers(data, "data")
-    if values.size > MAX_CHANNELS:
-        raise ValueError(f"the data hold {values.size:,} values; the limit is {MAX_CHANNELS:,}: bin them")
-    if np.isinf(values).any():
-        raise ValueError("the data hold an infinite value: mark missing values with NaN")
-    if np.isnan(values).all():
-        raise ValueError("the data hold no values")
-    return values
-
-
-def _checked_x(x: Any, shape: tuple[int, ...]) -> Array:
-    values = as_numbers(x, "x")
-    values = values if values.shape == shape else np.atleast_1d(values.squeeze())
-    if np.iscomplexobj(values) or not (values.shape == shape or (values.ndim == 1 and len(values) in shape)):
-        raise ValueError(f"x must be real and fit the data {shape} or one of their axes, not {values.shape}")
-    return values
-
-
-def _check_declarations(free: Mapping[str, Parameter], fixed: Mapping[str, float], noise: ErrorModel) -> None:
-    if not isinstance(noise, ErrorModel):
-        raise TypeError(f"noise must be an error model, such as Gaussian(sigma), not {type(noise).__name__}")
-    if not 1 <= len(free) <= MAX_PARAMETERS:
-        raise ValueError(f"a problem needs 1 to {MAX_PARAMETERS} free model parameters, not {len(free)}")
-    if len(noise.parameters) > MAX_ERROR_PARAMETERS:
-        raise ValueError(f"the limit is {MAX_ERROR_PARAMETERS} error parameters, not {len(noise.parameters)}")
-    if twice := {*free, *fixed} & {*noise.parameters, *noise.fixed}:
-        raise ValueError(f"the name {min(twice)!r} is used twice, by the model and by the error model {noise}")
-
-
-def _unknown_level(data: Array) -> Gaussian:
-    """One level, flat in its logarithm over every size that noise on these data could have."""
-    size = float(np.nanmax(np.abs(data))) or 1.0
-    spread = float(np.nanstd(data))
-    spread = spread if spread > 1e-13 * size else size
-    return Gaussian(Parameter(1e-6 * spread, 10 * spread, log=True))
+        """The data, the error models, and each parameter's bounds and prior."""
+        return problem_card(self._datasets, self.prior, self.arguments["joint_priors"], self._observed_fixed)

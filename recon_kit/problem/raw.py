@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, as_numbers
+from .units import magnitude, unit_of, unit_text
 
 Labels = Sequence[str | int | float]
 
@@ -17,8 +18,8 @@ class Labelled:
     """An array, with what its container knew about it.
 
     `values` is read-only, float or complex, with NaN for masked entries. `dims` holds the axes' names (xarray)
-    and `labels` each axis' labels or None (pandas, xarray); both are empty for a plain array. Labels that merely
-    count from 0 are a `range`. `unit` is text, and empty if there is none.
+    and `labels` each axis' labels or None (pandas, xarray); both are empty for a plain array. pandas' default
+    labels are a `range`. `unit` is text, and empty if there is none.
     """
 
     values: Array
@@ -68,56 +69,29 @@ def as_labelled(value: Any, what: str) -> Labelled:
     """Read lists and NumPy, pandas, xarray, astropy and pint objects, without importing any of them."""
     if isinstance(value, Labelled):
         return value
-    dims: tuple[str, ...] = ()
-    labels: tuple[Labels | None, ...] = ()
-    if hasattr(value, "dims") and hasattr(value, "indexes"):  # xarray
-        dims = tuple(map(str, value.dims))
-        labels = tuple(_labels(value.indexes[dim]) if dim in value.indexes else None for dim in value.dims)
+    dims, labels = axes_of(value)
+    if dims:
         value = value.data
-    elif hasattr(value, "axes"):  # pandas
-        labels = tuple(_labels(axis) for axis in value.axes)
     unit = unit_of(value)
-    if unit is None:
-        return Labelled(as_numbers(value, what), dims, labels)
-    return Labelled(as_numbers(_magnitude(value, unit, what), what), dims, labels, unit_text(unit))
+    if unit is not None:
+        value = magnitude(value, unit, what)
+    return Labelled(as_numbers(value, what), dims, labels, unit_text(unit))
 
 
-def unit_of(value: Any) -> Any:
-    """The astropy or pint unit of a quantity, or of the first in a list. None if there is none."""
-    if isinstance(value, list | tuple):
-        return unit_of(value[0]) if value else None
-    if hasattr(value, "dims") and hasattr(value, "indexes"):
-        return unit_of(value.data)
-    if hasattr(value, "axes"):  # a pandas object shows its labels as attributes
-        return None
-    if hasattr(value, "m_as"):
-        return value.units
-    unit = getattr(value, "unit", None)
-    return unit if hasattr(unit, "physical_type") else None
-
-
-def unit_text(unit: Any) -> str:
-    """A unit as its own library reads it back."""
-    if hasattr(unit, "physical_type"):
-        return str(unit)
-    return "" if unit == unit**0 else f"{unit:D}"
-
-
-def _magnitude(value: Any, unit: Any, what: str) -> Any:
-    """The numbers of a quantity, or of a list of them, in `unit`."""
-    if isinstance(value, list | tuple):
-        return [_magnitude(item, unit, what) for item in value]
-    if unit_of(value) is None:
-        raise TypeError(f"{what} mixes quantities in {unit} with plain numbers")
-    if hasattr(value, "m_as"):
-        return value.m_as(unit)
-    return value.to_value(unit) if hasattr(value, "to_value") else value.data  # the latter is a table's column
+def axes_of(value: Any) -> tuple[tuple[str, ...], tuple[Labels | None, ...]]:
+    """A container's `dims` and `labels`."""
+    if hasattr(type(value), "indexes"):  # xarray
+        labels = tuple(_labels(value.indexes[dim]) if dim in value.indexes else None for dim in value.dims)
+        return tuple(map(str, value.dims)), labels
+    if hasattr(type(value), "axes"):  # pandas
+        return (), tuple(_labels(axis) for axis in value.axes)
+    return (), ()
 
 
 def _labels(index: Any) -> Labels:
-    labels = tuple(map(_label, index.tolist()))
-    counting = range(len(labels))
-    return counting if labels == tuple(counting) else labels
+    if getattr(index, "start", None) == 0 and index.step == 1:
+        return range(len(index))
+    return tuple(map(_label, index.tolist()))
 
 
 def _label(label: Any) -> str | int | float:

@@ -1,0 +1,239 @@
+"""From the simulator's raw output to the numbers that are emulated, and from those to the data's channels."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .alignment import Reference
+from .arrays import Array, from_real, to_real
+from .dataset import Dataset
+from .joint import JointLikelihood
+from .observation import Observation, probe
+from .prior import Prior
+from .raw import Labelled, Raw
+from .space import Space
+
+MAX_EMULATED = 1_000_000  # real numbers a run, so that a thousand runs fit in memory
+TRIAL_POINTS = 13  # at which `observe` is tried
+
+
+def output_name(name: str, raw: Raw) -> str:
+    """The output that the data set `name` is compared with, if it has no `observe`."""
+    if name in raw:
+        return name
+    if "" in raw or (not name and len(raw) == 1):
+        return next(iter(raw))
+    if name:
+        raise ValueError(
+            f"the data set {name!r} has no output of its name: the model returns {list(raw)}. "
+            "Rename it, or give it an observe(f, p)"
+        )
+    raise ValueError(
+        f"the model returns the outputs {list(raw)}, but the data have no name: give them as a dict by those names, "
+        "or as a Dataset with an observe(f, p)"
+    )
+
+
+def describe_output(name: str, what: str = "the model's output") -> str:
+    """An output in an error message."""
+    return f"{what} {name!r}" if name else what
+
+
+@dataclass(frozen=True, eq=False)
+class _Compared:
+    """An output that a data set is compared with directly. It is emulated as that data set's channels.
+
+    One that wraps is emulated as a point on a circle with the period as circumference, so that it has no jumps.
+    """
+
+    output: str
+    dataset: Dataset
+    reference: Reference
+
+    @property
+    def size(self) -> int:
+        return len(self.dataset.likelihood.target) * (1 if self.dataset.period is None else 2)
+
+    def flatten(self, values: Array) -> Array:
+        channels = self.dataset.likelihood.channels(values[None])[0]
+        if self.dataset.period is None:
+            return channels
+        radius = self.dataset.period / (2 * np.pi)
+        return radius * np.concatenate([np.cos(channels / radius), np.sin(channels / radius)])
+
+    def slope(self, values: Array, derivative: Array) -> Array:
+        likelihood = self.dataset.likelihood
+        flat, slope = likelihood.flatten(np.array([values, derivative]))
+        if self.dataset.period is None:
+            return slope * likelihood.noise.link_slope(flat)
+        angle = 2 * np.pi * flat / self.dataset.period
+        return np.concatenate([-np.sin(angle) * slope, np.cos(angle) * slope])
+
+    def channels(self, flat: Array) -> Array:
+        if self.dataset.period is None:
+            return flat
+        cosine, sine = np.hsplit(flat, 2)
+        return self.dataset.likelihood.unwrap(np.arctan2(sine, cosine) * (self.dataset.period / (2 * np.pi)))
+
+    def unflatten(self, flat: Array) -> Array:
+        return self.dataset.likelihood.outputs(self.channels(flat))
+
+
+@dataclass(frozen=True, eq=False)
+class _Kept:
+    """An output that is emulated as it is, for an `observe` or for its own sake."""
+
+    output: str
+    reference: Reference
+
+    @property
+    def size(self) -> int:
+        values = self.reference.labelled.values
+        return values.size * (2 if np.iscomplexobj(values) else 1)
+
+    def flatten(self, values: Array) -> Array:
+        return to_real(values[None], np.iscomplexobj(self.reference.labelled.values))[0]
+
+    def slope(self, values: Array, derivative: Array) -> Array:
+        return self.flatten(derivative)
+
+    def unflatten(self, flat: Array) -> Array:
+        like = self.reference.labelled.values
+        return from_real(flat, like.shape, np.iscomplexobj(like))
+
+
+@dataclass(frozen=True, eq=False)
+class Observer:
+    """The cheap step after the simulator, bound to the shapes of its outputs.
+
+    A raw output is flattened to the R real numbers that an emulator learns, which may hold NaN. Calling the observer
+    turns rows of those into the C channels of the problem's likelihood.
+    """
+
+    space: Space
+    likelihood: JointLikelihood
+    compared: Mapping[str, tuple[_Compared, slice]]  # by data set, with the place among the R numbers
+    kept: Mapping[str, tuple[_Kept, slice]]  # by output
+    observations: Mapping[str, Observation]  # by data set
+    size: int  # R
+
+    @classmethod
+    @np.errstate(all="ignore")
+    def of(
+        cls, likelihood: JointLikelihood, prior: Prior, fixed: Mapping[str, float], raw: Raw, everything: bool
+    ) -> "Observer":
+        """See `Problem.observer`. `fixed` holds the values that `observe` gets beside the free parameters."""
+        space = prior.space
+        compared = {}
+        observations = {}
+        size = 0
+        for name, part in likelihood.parts.items():
+            dataset = part.dataset
+            if dataset.observe is None:
+                reference = dataset.reference.named(f"the data {name!r}" if name else "the data")
+                piece = _Compared(output_name(name, raw), dataset, reference)
+                compared[name] = (piece, slice(size, size + piece.size))
+                size += piece.size
+            else:
+                names = space.names[: space.cheap.stop]
+                observations[name] = probe(name, dataset, raw, names, fixed, _trial_values(prior))
+
+        wanted = {output for observation in observations.values() for output in observation.like}
+        if everything:
+            wanted |= raw.keys() - {piece.output for piece, _ in compared.values()}
+        kept = {}
+        for output in sorted(wanted):
+            whole = _Kept(output, Reference(raw[output], name="other runs' outputs"))
+            kept[output] = (whole, slice(size, size + whole.size))
+            size += whole.size
+        if size > MAX_EMULATED:
+            raise ValueError(f"the outputs in use hold {size:,} numbers; the limit is {MAX_EMULATED:,}: return fewer")
+        if not size:
+            raise ValueError(f"no data set uses any of the model's outputs {list(raw)}")
+        observer = cls(space, likelihood, compared, kept, observations, size)
+        observer.flatten(raw)  # refuse an output that does not fit now
+        return observer
+
+    @property
+    def direct(self) -> bool:
+        """Whether the R numbers are the channels themselves."""
+        return not self.observations and self.size == len(self.likelihood.target)
+
+    def _pieces(self) -> list[tuple[_Compared | _Kept, slice]]:
+        return [*self.compared.values(), *self.kept.values()]
+
+    @np.errstate(all="ignore")
+    def flatten(self, raw: Raw) -> Array:
+        """(R,). Raises if the names, shapes, labels or units do not fit."""
+        return np.concatenate([piece.flatten(_read(piece, raw)) for piece, _ in self._pieces()])
+
+    @np.errstate(all="ignore")
+    def flatten_slope(self, raw: Raw, derivative: Raw) -> Array:
+        """The derivative (R,) of `flatten`, from that of the output. NaN for the outputs that `derivative` lacks."""
+        if unknown := [name for name in derivative if name not in raw]:
+            raise ValueError(f"a derivative has the outputs {unknown}, but the model returns {list(raw)}")
+        slope = np.full(self.size, np.nan)
+        for piece, place in self._pieces():
+            name = _name_in(piece, raw)
+            if name in derivative:
+                stated = derivative[name]
+                output = raw[name]
+                if not stated.labels and stated.values.shape == output.values.shape:  # then it is laid out like that
+                    stated = Labelled(stated.values, output.dims, output.labels, stated.unit)
+                if not stated.unit:
+                    stated = Labelled(stated.values, stated.dims, stated.labels, output.unit)
+                values = piece.reference.output(stated, describe_output(name, "a derivative"), difference=True)
+                slope[place] = piece.slope(_read(piece, raw), values)
+        return slope
+
+    def __call__(self, flat: Array, points: Array) -> Array:
+        """The channels (n, C) for rows (n, R) and points (n, at least slow + cheap). NaN where `observe` raises.
+
+        Channels that wrap lie within half a period of the data.
+        """
+        if self.direct:
+            return flat
+        channels = np.empty((len(flat), len(self.likelihood.target)))
+        parts = self.likelihood.parts
+        for name, (piece, place) in self.compared.items():
+            channels[:, parts[name].channels] = piece.channels(flat[:, place])
+        if not self.observations:
+            return channels
+        values = self.space.bounded(points[:, : self.space.cheap.stop])
+        with np.errstate(all="ignore"):
+            outputs = {name: whole.unflatten(flat[:, place]) for name, (whole, place) in self.kept.items()}
+            for name, observation in self.observations.items():
+                likelihood = parts[name].likelihood
+                channels[:, parts[name].channels] = likelihood.unwrap(likelihood.channels(observation(outputs, values)))
+        return channels
+
+    def unflatten(self, flat: Array) -> Any:
+        """Rows (n, R) as the model returns them: an array (n, *shape), or a dict of those that are emulated.
+
+        An output that is only compared with data directly has their shape, order and unit.
+        """
+        outputs = {piece.output: piece.unflatten(flat[:, place]) for piece, place in self._pieces()}
+        return outputs.get("", outputs)
+
+
+def _name_in(piece: _Compared | _Kept, raw: Raw) -> str:
+    if piece.output in raw:
+        return piece.output
+    wanted = f"the output {piece.output!r}" if piece.output else "one array"
+    given = "one array" if "" in raw else f"the outputs {list(raw)}"
+    raise ValueError(f"the model has returned {given}, but in other runs {wanted}")
+
+
+def _read(piece: _Compared | _Kept, raw: Raw) -> Array:
+    name = _name_in(piece, raw)
+    return piece.reference.output(raw[name], describe_output(name))
+
+
+def _trial_values(prior: Prior) -> Array:
+    """Slow and cheap values (m, slow + cheap) from the prior, and from both ends of each cheap parameter."""
+    space = prior.space
+    points = prior.draw(TRIAL_POINTS, np.random.default_rng(0))
+    points[1:3, space.cheap] = np.array([[0.001], [0.999]])
+    return space.bounded(points[:, : space.cheap.stop])
