@@ -4,5 +4,6 @@ from .example import Example
 from .exponentials import tutorial, tutorial_jacobian
 from .reflectometry import neutron
 from .scatterometry import grating
+from .solvents import contrasts
 
-__all__ = ["Example", "grating", "neutron", "tutorial", "tutorial_jacobian"]
+__all__ = ["Example", "contrasts", "grating", "neutron", "tutorial", "tutorial_jacobian"]

@@ -6,8 +6,6 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-import numpy as np
-
 from ..problem import Problem
 
 
@@ -16,7 +14,7 @@ class Example:
     """A problem, its simulator, and the parameters behind the data (None if the data are measured)."""
 
     problem: Problem
-    model: Callable[[Mapping[str, Any]], np.ndarray]
+    model: Callable[[Mapping[str, Any]], Any]
     truth: dict[str, float] | None
 
 

@@ -46,7 +46,8 @@ def two_exponentials(p: Mapping[str, Any]) -> np.ndarray:
 
 def tutorial_jacobian(p: Mapping[str, Any]) -> dict[str, np.ndarray]:
     """The derivative of the tutorial's model by each of b1 to b5."""
-    first, second = np.exp(-CHANNELS * p["b4"]), np.exp(-CHANNELS * p["b5"])
+    first = np.exp(-CHANNELS * p["b4"])
+    second = np.exp(-CHANNELS * p["b5"])
     return {
         "b1": np.ones_like(first),
         "b2": first,

@@ -1,6 +1,7 @@
 """A measured neutron reflectivity curve. The data and the simulator are those of refnx (BSD-3)."""
 
 from collections.abc import Mapping
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
@@ -10,26 +11,32 @@ from scipy.special import erf
 from ..problem import Gaussian, Parameter, Problem
 from .example import Example, import_simulator
 
-SILICON, OXIDE, HEAVY_WATER = 2.07, 3.47, 6.36  # scattering length densities, 1e-6 / Å^2
+# Scattering length densities, in 1e-6 / Å^2
+SILICON = 2.07
+OXIDE = 3.47
+HEAVY_WATER = 6.36
 # refnx cuts its resolution kernel at 3.5 sd without renormalising, which would bias `scale` by 0.13 sd.
 KERNEL_MASS = erf(3.5 / np.sqrt(2))
 
 
+def log_reflectivity(q: np.ndarray, resolution: np.ndarray, p: Mapping[str, Any]) -> np.ndarray:
+    """log10 R at `q`, smeared by the instrument's resolution."""
+    reflect = import_simulator("refnx.reflect")
+    slabs = [  # thickness, density, absorption, roughness against the layer before
+        [0, SILICON, 0, 0],
+        [p["d_sio2"], OXIDE, 0, p["s_sio2"]],
+        [p["d_film"], p["rho_film"], 0, p["s_film"]],
+        [0, HEAVY_WATER, 0, p["s_d2o"]],
+    ]
+    curve = reflect.reflectivity(q, np.array(slabs), dq=resolution, threads=1) / KERNEL_MASS
+    return np.log10(p["scale"] * curve + p["bkg"])
+
+
 def neutron() -> Example:
     """Si | SiO2 | polymer film | D2O. The data are log10 R at 408 values of q, with known errors."""
-    reflect = import_simulator("refnx.reflect")
+    import_simulator("refnx.reflect")
     with (files("refnx") / "analysis/tests/c_PLP0011859_q.txt").open() as table:
         q, reflectivity, error, resolution = np.loadtxt(table).T.copy()
-
-    def model(p: Mapping[str, Any]) -> np.ndarray:
-        slabs = [  # thickness, density, absorption, roughness against the layer before
-            [0, SILICON, 0, 0],
-            [p["d_sio2"], OXIDE, 0, p["s_sio2"]],
-            [p["d_film"], p["rho_film"], 0, p["s_film"]],
-            [0, HEAVY_WATER, 0, p["s_d2o"]],
-        ]
-        curve = reflect.reflectivity(q, np.array(slabs), dq=resolution, threads=1) / KERNEL_MASS
-        return np.log10(p["scale"] * curve + p["bkg"])
 
     roughness = Parameter(1, 15, unit="Å")
     problem = Problem(
@@ -49,4 +56,4 @@ def neutron() -> Example:
         x_label="q (1/Å)",
         y_label="log₁₀ R",
     )
-    return Example(problem, model, None)
+    return Example(problem, partial(log_reflectivity, q, resolution), None)

@@ -68,6 +68,8 @@ def describe_errors(name: str, dataset: Dataset) -> str:
         kind = f"distributed as {type(noise).__name__}.log_density says"
         size = "sigma"
     sigma = _sigma_in_words(dataset, terms)
+    if noise.sigma_factor != 1:
+        sigma = f"{noise.sigma_factor:g} times {sigma}"
     if noise.scale_name:
         sigma = f"{terms[noise.scale_name]} times {sigma}"
     if noise.cov is not None:
@@ -87,7 +89,7 @@ def _sigma_in_words(dataset: Dataset, terms: Mapping[str, str]) -> str:
         own = [name for name in terms if name not in noise.unnamed and name != noise.scale_name]
         arguments = [f"{name}={terms[name]}" if name in noise.fixed else name for name in own]
         return f"{_function_name(noise.sigma, 'sigma')}({', '.join(['f', *arguments])})"
-    unscaled = dataset.likelihood.sigma_function(None, {noise.scale_name: 1.0})
+    unscaled = dataset.likelihood.sigma_function(None, {}) / noise.sigma_factor
     values = np.broadcast_to(unscaled, dataset.data.shape)[~np.isnan(dataset.data)]
     if values.min() == values.max():
         return f"{values[0]:.4g}"
@@ -95,7 +97,7 @@ def _sigma_in_words(dataset: Dataset, terms: Mapping[str, str]) -> str:
 
 
 def _function_name(function: Any, default: str) -> str:
-    name = getattr(function, "__name__", "")
+    name = getattr(getattr(function, "func", function), "__name__", "")  # a `partial` has none of its own
     return name if name.isidentifier() else default
 
 

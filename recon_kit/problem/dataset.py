@@ -88,6 +88,13 @@ class Dataset(Immutable):
         unit = self.reference.unit
         return self.replace(data=values if unit is None else quantity(values, labelled.unit, unit))
 
+    def with_parameters(self, name: str, changes: Mapping[str, Any]) -> "Dataset":
+        """A copy with those `changes` that concern its cheap or error parameters, where it is called `name`."""
+        cheap = {key: changes.get(key, value) for key, value in self.arguments["parameters"].items()}
+        errors = {own: changes[key] for own, key in self.error_names(name).items() if key in changes}
+        noise = self.noise.with_parameters(errors) if errors else self.arguments["noise"]
+        return self.replace(parameters=cheap, noise=noise)
+
     def error_names(self, name: str) -> dict[str, str]:
         """What the error model's parameters, free and fixed, are called where this data set is called `name`."""
         noise = self.noise

@@ -7,18 +7,37 @@ from dataclasses import dataclass
 from html import escape
 
 Table = Sequence[Sequence[str]]  # the first row is the header
+TEXT_WIDTH = 110  # fits a notebook's output cell
 
 
 def rounded(value: float, uncertainty: float) -> str:
     """`value` with the digits that two significant figures of `uncertainty` justify."""
     if not (math.isfinite(value) and math.isfinite(uncertainty) and uncertainty > 0):
         return f"{value:.6g}"
-    last = math.floor(math.log10(float(f"{uncertainty:.1e}"))) - 1
-    value = round(float(value), -last) + 0.0
+    last = math.floor(math.log10(float(f"{uncertainty:.1e}"))) - 1  # the power of ten of the last digit
+    value = round(float(value), -last) + 0.0  # adding 0 turns -0 into 0
     first = math.floor(math.log10(max(abs(value), uncertainty)))
-    if first >= -4 and last <= 3:
+    if first >= -4 and last <= 3:  # few enough zeros to count at a glance
         return f"{value:.{max(-last, 0)}f}"
-    return f"{value:.{max(math.floor(math.log10(abs(value))) - last, 0)}e}" if value else "0"
+    if not value:
+        return "0"
+    decimals = max(math.floor(math.log10(abs(value))) - last, 0)
+    return f"{value:.{decimals}e}"
+
+
+def rounded_quantiles(values: Sequence[float]) -> list[str]:
+    """Ascending quantiles, each with the digits that tell it from its nearer neighbour.
+
+    One next to a long tail thus keeps its digits. A neighbour equal to it does not count.
+    """
+    one_signed = min(values) > 0 or max(values) < 0
+    texts = []
+    for value in values:
+        gap = min((abs(value - other) for other in values if other != value), default=0.0)
+        if one_signed:  # then none may print as 0
+            gap = min(gap, abs(value))
+        texts.append(rounded(value, gap))
+    return texts
 
 
 @dataclass(frozen=True)
@@ -60,7 +79,7 @@ def _literal(text: str) -> str:
 
 def _as_text(part: str | Table) -> str:
     if isinstance(part, str):
-        return textwrap.fill(part, 110, subsequent_indent="  ")
+        return textwrap.fill(part, TEXT_WIDTH, subsequent_indent="  ")
     widths = [max(map(len, column)) for column in zip(*part)]
     lines = [[row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])] for row in part]
     return "\n" + "\n".join("  ".join(line) for line in lines) + "\n"
@@ -70,6 +89,11 @@ def as_html(part: str | Table) -> str:
     """A paragraph or a table, escaped."""
     if isinstance(part, str):
         return f"<p>{_literal(part)}</p>"
-    cells = [[f"<{t}>{_literal(cell)}</{t}>" for cell in row] for row, t in zip(part, ["th"] + ["td"] * len(part))]
-    head, *rows = (f"<tr>{''.join(row)}</tr>" for row in cells)
-    return f"<table style='white-space: nowrap'><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>"
+    head = _html_row(part[0], "th")
+    body = "".join(_html_row(row, "td") for row in part[1:])
+    return f"<table style='white-space: nowrap'><thead>{head}</thead><tbody>{body}</tbody></table>"
+
+
+def _html_row(row: Sequence[str], tag: str) -> str:
+    cells = "".join(f"<{tag}>{_literal(cell)}</{tag}>" for cell in row)
+    return f"<tr>{cells}</tr>"

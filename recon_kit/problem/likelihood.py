@@ -16,6 +16,10 @@ from .units import conversion
 
 Residuals = Callable[[Array, Array], tuple[Array, Array]]
 
+# The search for a density's peak tries these steps, in sigmas. A round comes at least three times closer.
+PEAK_STEPS = np.concatenate([[0], 2.0 ** np.arange(-8, 15), -(2.0 ** np.arange(-8, 15))])
+PEAK_ROUNDS = 10
+
 
 class Likelihood:
     """Works on *channels*: an output flattened to C real numbers, after the error model's link.
@@ -216,6 +220,40 @@ class Likelihood:
         """One output's (C,) residuals over their sigma, shaped like the data."""
         residuals = np.where(self.observed, self.misses(channels) / sigma, np.nan)
         return self.unflatten(residuals[None])[0]
+
+    @np.errstate(all="ignore")
+    def deviance_residuals(self, channels: Array, levels: Array) -> Array:
+        """z (K,) for judging the fit of one output (C,) at the levels (L,).
+
+        `residuals` measures from an output equal to the data. A user's density may peak elsewhere, as one that shifts
+        its own mean does, and then those are too small. These measure from the output that suits each datum best.
+        """
+        misses = self.misses(channels[None])
+        if not self.has_own_density:
+            return self.residuals(misses, levels[None])[0][0]
+        data, misses, sigma, c = self._density_arguments(misses, levels[None])
+        steps = PEAK_STEPS[:, None] * np.broadcast_to(self.sigma(channels[None], levels[None]), (1, len(channels)))
+        steps = steps[:, self._keep]
+        each = np.arange(len(data))
+
+        def likeliest(outputs: Array) -> tuple[Array, Array]:
+            densities = self.noise.log_density(data, outputs, sigma, c)
+            best = np.where(np.isnan(densities), -np.inf, densities).argmax(axis=0)
+            return outputs[best, each], densities[best, each]
+
+        fitted, actual = likeliest(data - misses)
+        peak, highest = likeliest(np.array([data, fitted]))
+        for _ in range(PEAK_ROUNDS):
+            peak, highest = likeliest(peak + steps)
+        return np.copysign(np.sqrt(2 * (highest - actual)), peak - fitted)
+
+    @property
+    @np.errstate(all="ignore")
+    def uses_sigma(self) -> bool:
+        """Whether the density depends on sigma, unlike that of counts, for which it is only a rough size."""
+        data, misses, sigma, c = self._density_arguments(np.zeros((1, len(self.target))), self.middle)
+        rests = [self.noise.standardize(data, misses, factor * sigma, c)[1] for factor in (1, 2)]
+        return not np.array_equal(rests[0], rests[1], equal_nan=True)
 
     def deviance_moments(self, channels: Array, levels: Array) -> tuple[float, float]:
         """The mean and the variance of |z|^2, if these channels (C,) and levels (L,) were the truth."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from copy import copy, deepcopy
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -43,7 +44,9 @@ class ErrorModel:
     def __init__(self, sigma: Any, parameters: Declared = None, *, groups: Any = None, scale: Any = None) -> None:
         self.parameters, self.fixed = split_declared(parameters or {})
         self.unnamed: set[str] = set()  # names that we chose, to which a data set adds its own
-        self.scale_name = ""
+        self._positive: set[str] = set()
+        self.scale_name = ""  # of the fitted factor on sigma
+        self.sigma_factor = 1.0  # a known one
         if groups is not None and not isinstance(sigma, Parameter):
             raise TypeError("groups needs sigma to be a Parameter, which each group gets a copy of")
         if isinstance(sigma, Parameter):
@@ -60,17 +63,22 @@ class ErrorModel:
     def _declare(self, name: str, value: Any, unnamed: bool = True) -> None:
         if name in self.parameters or name in self.fixed:
             raise ValueError(f"the name {name!r} is used twice in the error model")
+        _check_positive(name, value)
         free, fixed = split_declared({name: value})
-        positive = free[name].low >= 0 if free else value > 0
-        if not positive:
-            raise ValueError(f"{name} must be positive, not {value!r}")
+        self._positive = self._positive | {name}
         self.parameters = self.parameters | free
         self.fixed = self.fixed | fixed
         if unnamed:
             self.unnamed = self.unnamed | {name}
 
     def _declare_scale(self, scale: Any) -> None:
-        if not isinstance(scale, Mapping):
+        if isinstance(scale, Real):
+            if not 0 < float(scale) < np.inf:
+                raise ValueError(f"scale must be positive, not {scale!r}")
+            self.sigma_factor *= float(scale)
+        elif self.scale_name:
+            raise ValueError(f"sigma already has the factor {self.scale_name!r}")
+        elif not isinstance(scale, Mapping):
             self.scale_name = "sigma_scale"
             self._declare(self.scale_name, scale)
         elif len(scale) == 1:
@@ -78,6 +86,20 @@ class ErrorModel:
             self._declare(self.scale_name, scale[self.scale_name], unnamed=False)
         else:
             raise TypeError("scale is one factor: give bounds, a Parameter, or a dict of one name and either")
+
+    def scaled(self, scale: Any) -> Self:
+        """A copy with sigma times a number, or times a fitted factor given as in the constructor."""
+        changed = copy(self)
+        changed._declare_scale(scale)
+        return changed
+
+    def with_parameters(self, changes: Mapping[str, Any]) -> Self:
+        """A copy in which these parameters, by their own names, have other bounds, priors or fixed values."""
+        for name in changes.keys() & self._positive:
+            _check_positive(name, changes[name])
+        changed = copy(self)
+        changed.parameters, changed.fixed = split_declared({**self.parameters, **self.fixed, **changes})
+        return changed
 
     def with_sigma(self, sigma: Any, parameters: Declared = None, *, scale: Any = None) -> Self:
         """A copy with another sigma and no `correlation`. `parameters` replaces all others, `dof` included."""
@@ -141,6 +163,8 @@ class ErrorModel:
             parts.append("known sigma")
         if self.cov is not None:
             parts.append("covariance")
+        if self.sigma_factor != 1:
+            parts.append(f"scale={self.sigma_factor:g}")
         parts += self.parameters
         parts += [f"{name}={value:g}" for name, value in self.fixed.items()]
         return f"{type(self).__name__}({', '.join(parts) or 'sigma(f)'})"
@@ -236,6 +260,9 @@ class Poisson(ErrorModel):
     def __init__(self) -> None:
         super().__init__(0.5)
 
+    def scaled(self, scale: Any) -> Self:
+        raise TypeError("Poisson errors have no sigma to scale")
+
     def standardize(self, data: Array, residual: Array, sigma: Array, c: Levels) -> tuple[Array, Array]:
         counts = np.round(data**2)
         excess = residual * (residual - 2 * data)  # the rate minus the count, without cancellation
@@ -280,6 +307,13 @@ class Poisson(ErrorModel):
 
     def __repr__(self) -> str:
         return "Poisson()"
+
+
+def _check_positive(name: str, value: Any) -> None:
+    free, _ = split_declared({name: value})
+    positive = free[name].low >= 0 if free else value > 0
+    if not positive:
+        raise ValueError(f"{name} must be positive, not {value!r}")
 
 
 def _poisson_log_density(counts: Any, rates: Array) -> Array:

@@ -12,6 +12,9 @@ from threadpoolctl import ThreadpoolController
 
 from .arrays import Array
 
+BLOCK_SIZE = 400_000  # numbers, which at 3 MB stay in the processor's cache
+FEWEST_ROWS = 4  # with fewer, Python's own overhead would count
+
 _controller = cache(ThreadpoolController)
 _limiting = threading.Lock()
 
@@ -31,11 +34,13 @@ def single_threaded() -> Iterator[None]:
 
 def in_blocks(function: Callable[..., Any], width: int, *arrays: Array) -> Any:
     """`function(*arrays)`, a few rows at a time, so that temporaries of `width` columns stay small."""
-    step = max(4, 400_000 // width)
+    step = max(FEWEST_ROWS, BLOCK_SIZE // width)
     if len(arrays[0]) <= step:
         return function(*arrays)
     parts = [function(*(array[i : i + step] for array in arrays)) for i in range(0, len(arrays[0]), step)]
-    return tuple(map(np.concatenate, zip(*parts))) if isinstance(parts[0], tuple) else np.concatenate(parts)
+    if isinstance(parts[0], tuple):
+        return tuple(map(np.concatenate, zip(*parts)))
+    return np.concatenate(parts)
 
 
 def thin_svd(matrix: Array) -> tuple[Array, Array, Array]:

@@ -24,6 +24,8 @@ from .raw import Raw, as_raw
 from .rigid import is_rigid, rigid
 from .space import Space
 
+NONE_SHARED: dict[str, Any] = {"noise": None, "x": None, "x_label": "", "y_label": ""}
+
 
 class Problem(Displayed, Immutable):
     """Parameters, priors, data and error models, as one immutable value.
@@ -167,6 +169,17 @@ class Problem(Displayed, Immutable):
         return np.column_stack(np.broadcast_arrays(*columns))
 
     # Related problems
+
+    def with_parameters(self, changes: Mapping[str, Any]) -> "Problem":
+        """A copy in which these parameters, of any role, have other bounds, priors or fixed values."""
+        known = [*self._parameters, *self._observed_fixed]
+        if unknown := [name for name in changes if name not in known]:
+            raise ValueError(f"there are no parameters {unknown}, only {known}")
+        parameters = {name: changes.get(name, value) for name, value in self.arguments["parameters"].items()}
+        datasets = {name: dataset.with_parameters(name, changes) for name, dataset in self._datasets.items()}
+        if not isinstance(self.arguments["data"], Dataset | Mapping):  # stay a problem that was stated by its array
+            return self.replace(parameters=parameters, noise=datasets[""].arguments["noise"])
+        return self.replace(parameters=parameters, data=datasets.get("", datasets), **NONE_SHARED)
 
     def check_same_model(self, other: "Problem") -> None:
         """Refuse a problem that the same simulator's runs cannot serve, as far as that shows without an output."""

@@ -28,7 +28,9 @@ def bound_sigma(noise: ErrorModel, data: Reference) -> SigmaFunction:
     else:
         unit = sigma_unit(noise, data)
         sigma = _Known(_fitted(data.companion(noise.sigma, "sigma", unit), shape, "sigma"))
-    return _Scaled(sigma, noise.scale_name) if noise.scale_name else sigma
+    if noise.scale_name or noise.sigma_factor != 1:
+        return _Scaled(sigma, noise.scale_name, noise.sigma_factor)
+    return sigma
 
 
 def sigma_unit(noise: ErrorModel, data: Reference) -> Any:
@@ -69,7 +71,8 @@ class _ByGroup:
     def __call__(self, f: Any, c: Levels) -> Array:
         if len(self.names) == 1:
             return c[self.names[0]]
-        return np.column_stack([np.ravel(c[name]) for name in self.names])[:, self.codes]
+        levels = np.broadcast_arrays(*(np.ravel(c[name]) for name in self.names))  # some may be fixed
+        return np.column_stack(levels)[:, self.codes]
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,7 +91,8 @@ class _Computed:
 @dataclass(frozen=True, eq=False)
 class _Scaled:
     sigma: SigmaFunction
-    name: str
+    name: str  # "" if the whole factor is known
+    known: float
 
     def __call__(self, f: Any, c: Levels) -> Any:
-        return c[self.name] * self.sigma(f, c)
+        return self.known * c.get(self.name, 1) * self.sigma(f, c)
