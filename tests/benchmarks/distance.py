@@ -76,13 +76,17 @@ def scored_study(problem, model, budget, distance_of, right_within, **study_opti
     return {"calls": calls, "budget": budget, **row}, outputs
 
 
+def charged_calls(runs):
+    """A run that raised counts its whole budget, lest a crash save calls."""
+    return runs.calls.where(runs.outcome != "raised", runs.budget)
+
+
 def tally(runs):
-    """A table's cells for a DataFrame of runs. One that raised counts its whole budget, lest a crash save calls."""
-    calls = runs.calls.where(runs.outcome != "raised", runs.budget)
+    """A table's cells for a DataFrame of runs. The calls are a geometric mean."""
     return {
         "runs": len(runs),
         **{name: int((runs.outcome == name).sum()) for name in OUTCOMES},
-        "calls": f"{stats.gmean(calls):.1f}",
+        "calls": f"{stats.gmean(charged_calls(runs)):.1f}",
     }
 
 
