@@ -31,14 +31,28 @@ class Reference:
         values = self.ordered(output, what, trusted=False)
         if values.squeeze().shape != like.squeeze().shape:
             raise ValueError(f"{what} has shape {output.values.shape}, but {self.name} have shape {like.shape}")
-        if np.iscomplexobj(values) and not np.iscomplexobj(like):
+        return self._converted(values, output.unit, what, difference).reshape(like.shape)
+
+    def batch(self, outputs: Labelled, example: Labelled, what: str) -> Array:
+        """Like `output`, for n outputs (n, *shape), each of which is laid out like the `example`."""
+        shape = example.values.shape
+        values = np.atleast_1d(outputs.values)
+        if [size for size in values.shape[1:] if size > 1] != [size for size in shape if size > 1]:
+            wanted = ", ".join(map(str, ["n", *shape]))
+            raise ValueError(f"a vectorized model must return the shape ({wanted}), but {what} has {values.shape}")
+        places = Labelled(np.arange(example.values.size).reshape(shape), example.dims, example.labels)
+        values = values.reshape(len(values), -1)[:, self.output(places, what)]
+        return self._converted(values, outputs.unit or example.unit, what, difference=False)
+
+    def _converted(self, values: Array, unit: str, what: str, difference: bool) -> Array:
+        if np.iscomplexobj(values) and not np.iscomplexobj(self.labelled.values):
             raise ValueError(f"{what} is complex, but {self.name} are real")
-        if self.unit is None and output.unit and self.labelled.unit not in ("", output.unit):
-            raise ValueError(f"{what} is in {output.unit!r}, but {self.name} are taken to be in {self.labelled.unit!r}")
-        factor, offset = conversion(output.unit, self.unit, what)
-        if (factor, offset) != (1, 0):
-            values = values * factor if difference else values * factor + offset
-        return values.reshape(like.shape)
+        if self.unit is None and unit and self.labelled.unit not in ("", unit):
+            raise ValueError(f"{what} is in {unit!r}, but {self.name} are taken to be in {self.labelled.unit!r}")
+        factor, offset = conversion(unit, self.unit, what)
+        if (factor, offset) == (1, 0):
+            return values
+        return values * factor if difference else values * factor + offset
 
     def companion(self, value: Any, what: str, unit: Any = None) -> Array:
         """Numbers that go with the data, such as sigma or x, in their order, and as differences in `unit`."""
@@ -114,18 +128,18 @@ def order(own: Labels | None, wanted: Labels | None, size: int, what: str, trust
         return as_it_is
     if all(isinstance(label, float) for label in (*own, *wanted)):
         return _order_of_coordinates(np.array(own), np.array(wanted), what)
-    for mine, label in zip(own, wanted):
-        if mine != label and label in places:
-            raise _mismatch(what, mine, label)
-    return as_it_is
+    if places.keys().isdisjoint(wanted):  # they label different things, such as rows and times
+        return as_it_is
+    raise _mismatch(what, *next(pair for pair in zip(own, wanted) if pair[0] != pair[1]))
 
 
 def _order_of_coordinates(own: Array, wanted: Array, what: str) -> Array:
+    """Coordinates match up to rounding. Others, as in another unit, go by position if they rise and fall alike."""
     own_order = np.argsort(own, kind="stable")
     wanted_order = np.argsort(wanted, kind="stable")
     indices = np.empty_like(own_order)
     indices[wanted_order] = own_order
-    if np.abs(own[indices] - wanted).max() < ROUNDING * np.diff(own[own_order]).min():
+    if np.abs(own[indices] - wanted).max() < ROUNDING * np.diff(own[own_order]).min(initial=np.inf):
         return indices
     moved = (indices != np.arange(len(own))) | ((own != wanted) & np.isin(wanted, own))
     if moved.any():

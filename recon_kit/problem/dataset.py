@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,8 @@ class Dataset(Immutable):
 
         self.observe = observe
         self.parameters, self.fixed = split_declared({} if parameters is None else parameters)
-        if observe is not None and not callable(observe):
-            raise TypeError(f"observe must be a function observe(f, p), not {observe!r:.40}")
+        if observe is not None:
+            _check_observe(observe)
         if observe is None and parameters:
             raise ValueError(f"the cheap parameters {list(parameters)} need an observe(f, p) that uses them")
 
@@ -138,6 +139,18 @@ def _checked_period(period: Any, data: Reference, noise: ErrorModel) -> float:
         raise ValueError("period is for real data with additive errors, not for complex data, LogNormal or Poisson")
     factor, _ = conversion(stated.unit, data.unit, "period")
     return float(stated.values) * factor
+
+
+def _check_observe(observe: Any) -> None:
+    wanted = "observe must be a function observe(f, p) of the model's output and the parameters"
+    if not callable(observe) or isinstance(observe, np.ufunc):
+        raise TypeError(f"{wanted}, not {observe!r:.40}")
+    try:
+        signature(observe).bind("f", "p")
+    except TypeError as error:
+        raise TypeError(f"{wanted}: {error}") from None
+    except ValueError:  # compiled functions need not tell their signature
+        return
 
 
 def _own_label(value: Any) -> str:

@@ -102,10 +102,10 @@ class ErrorModel:
         return changed
 
     def with_sigma(self, sigma: Any, parameters: Declared = None, *, scale: Any = None) -> Self:
-        """A copy with another sigma and no `correlation`. `parameters` replaces all others, `dof` included."""
+        """A copy with another sigma and no `correlation`. `parameters` replaces all others, and none is shared."""
         changed = copy(self)
         ErrorModel.__init__(changed, sigma, parameters, scale=scale)
-        changed.unnamed |= self.unnamed & set(parameters or ())
+        changed.unnamed |= set(parameters or ())
         changed.correlated = False
         return changed
 

@@ -1,7 +1,8 @@
 """Calling a user's `observe`, which is written for one output, on many outputs as fast as it allows."""
 
 import math
-from collections.abc import Mapping
+from collections import UserDict
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -69,27 +70,21 @@ def _container(output: Labelled, dataset: Dataset) -> Any:
     return values
 
 
-class _Recording(Mapping[str, Any]):
-    """Outputs that note which of them are read."""
+class _Recording(UserDict[str, Any]):
+    """Outputs that add the names of those which are read to `read`."""
 
-    def __init__(self, outputs: dict[str, Any], read: set[str]) -> None:
-        self._outputs = outputs
-        self._read = read
+    def __init__(self, outputs: Mapping[str, Any], read: set[str] | None = None) -> None:
+        super().__init__(outputs)
+        self._read = set() if read is None else read
 
     def __getitem__(self, name: str) -> Any:
-        output = self._outputs[name]
+        output = self.data[name]
         self._read.add(name)
         return output
 
-    def __setitem__(self, name: str, value: Any) -> None:
-        self._outputs[name] = value
-
-    def __iter__(self) -> Any:
-        self._read.update(self._outputs)  # whatever is done with the names needs them all
-        return iter(self._outputs)
-
-    def __len__(self) -> int:
-        return len(self._outputs)
+    def __iter__(self) -> Iterator[str]:
+        self._read.update(self.data)  # whatever is done with the names needs them all
+        return iter(self.data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,7 +193,7 @@ def probe(
 
 
 def _jittered(values: Array, n: int) -> Array:
-    """n outputs near this one. They differ in sign too, as emulated ones may, and some have none but its own."""
+    """n outputs near this one. One has the opposite sign, and some are off 0 where it is 0, as emulated ones may be."""
     rng = np.random.default_rng(0)
     shape = (n, *values.shape)
     rows = (n,) + (1,) * values.ndim

@@ -1,7 +1,7 @@
 """From the simulator's raw output to the numbers that are emulated, and from those to the data's channels."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from .dataset import Dataset
 from .joint import JointLikelihood
 from .observation import Observation, probe
 from .prior import Prior
-from .raw import Labelled, Raw
+from .raw import Raw, as_raw
 from .space import Space
 
 MAX_EMULATED = 1_000_000  # real numbers a run, so that a thousand runs fit in memory
@@ -57,11 +57,11 @@ class _Compared:
         return len(self.dataset.likelihood.target) * (1 if self.dataset.period is None else 2)
 
     def flatten(self, values: Array) -> Array:
-        channels = self.dataset.likelihood.channels(values[None])[0]
+        channels = self.dataset.likelihood.channels(values)
         if self.dataset.period is None:
             return channels
         radius = self.dataset.period / (2 * np.pi)
-        return radius * np.concatenate([np.cos(channels / radius), np.sin(channels / radius)])
+        return radius * np.hstack([np.cos(channels / radius), np.sin(channels / radius)])
 
     def slope(self, values: Array, derivative: Array) -> Array:
         likelihood = self.dataset.likelihood
@@ -94,10 +94,10 @@ class _Kept:
         return values.size * (2 if np.iscomplexobj(values) else 1)
 
     def flatten(self, values: Array) -> Array:
-        return to_real(values[None], np.iscomplexobj(self.reference.labelled.values))[0]
+        return to_real(values, np.iscomplexobj(self.reference.labelled.values))
 
     def slope(self, values: Array, derivative: Array) -> Array:
-        return self.flatten(derivative)
+        return self.flatten(derivative[None])[0]
 
     def unflatten(self, flat: Array) -> Array:
         like = self.reference.labelled.values
@@ -117,6 +117,7 @@ class Observer:
     compared: Mapping[str, tuple[_Compared, slice]]  # by data set, with the place among the R numbers
     kept: Mapping[str, tuple[_Kept, slice]]  # by output
     observations: Mapping[str, Observation]  # by data set
+    like: Raw  # the output that it was made from
     size: int  # R
 
     @classmethod
@@ -152,7 +153,7 @@ class Observer:
             raise ValueError(f"the outputs in use hold {size:,} numbers; the limit is {MAX_EMULATED:,}: return fewer")
         if not size:
             raise ValueError(f"no data set uses any of the model's outputs {list(raw)}")
-        observer = cls(space, likelihood, compared, kept, observations, size)
+        observer = cls(space, likelihood, compared, kept, observations, raw, size)
         observer.flatten(raw)  # refuse an output that does not fit now
         return observer
 
@@ -167,7 +168,19 @@ class Observer:
     @np.errstate(all="ignore")
     def flatten(self, raw: Raw) -> Array:
         """(R,). Raises if the names, shapes, labels or units do not fit."""
-        return np.concatenate([piece.flatten(_read(piece, raw)) for piece, _ in self._pieces()])
+        return np.concatenate([piece.flatten(_read(piece, raw)[None])[0] for piece, _ in self._pieces()])
+
+    @np.errstate(all="ignore")
+    def flatten_batch(self, returned: Any) -> Array:
+        """(n, R) for n outputs at once: an array (n, *shape) or a dict of them, laid out as in `like`."""
+        raw = as_raw(returned)
+        flat = []
+        for piece, _ in self._pieces():
+            name = _name_in(piece, raw)
+            flat.append(piece.flatten(piece.reference.batch(raw[name], self.like[name], describe_output(name))))
+        if len({len(rows) for rows in flat}) > 1:
+            raise ValueError("each output of a vectorized model must have a row for every point")
+        return np.hstack(flat)
 
     @np.errstate(all="ignore")
     def flatten_slope(self, raw: Raw, derivative: Raw) -> Array:
@@ -181,9 +194,8 @@ class Observer:
                 stated = derivative[name]
                 output = raw[name]
                 if not stated.labels and stated.values.shape == output.values.shape:  # then it is laid out like that
-                    stated = Labelled(stated.values, output.dims, output.labels, stated.unit)
-                if not stated.unit:
-                    stated = Labelled(stated.values, stated.dims, stated.labels, output.unit)
+                    stated = replace(stated, dims=output.dims, labels=output.labels)
+                stated = replace(stated, unit=stated.unit or output.unit)
                 values = piece.reference.output(stated, describe_output(name, "a derivative"), difference=True)
                 slope[place] = piece.slope(_read(piece, raw), values)
         return slope

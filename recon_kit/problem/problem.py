@@ -140,10 +140,17 @@ class Problem(Displayed, Immutable):
                 key = output_name(name, raw)
                 predicted[name] = dataset.reference.output(raw[key], describe_output(key))
             else:
-                names = self.names + self.cheap_names
-                values = self.prior.space.bounded(self.to_unit(params, names))[0].tolist()
-                predicted[name] = observe_once(name, dataset, raw, {**dict(zip(names, values)), **self._observed_fixed})
+                predicted[name] = observe_once(name, dataset, raw, self._for_observe(params))
         return predicted
+
+    def _for_observe(self, params: Mapping[str, float]) -> dict[str, float]:
+        names = self.names + self.cheap_names
+        values = {}
+        for name, unit in zip(names, self.to_unit(params, names)[0]):
+            parameter = self._parameters[name]
+            outside = parameter.periodic and not 0 <= unit < 1
+            values[name] = float(parameter.bounded(unit) if outside else params[name])
+        return {**values, **self._observed_fixed}
 
     def log_posterior(self, params: Mapping[str, float], output: Any) -> float:
         """Log likelihood plus log prior, for all free parameters and the model's output there.

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from .arrays import Array, as_numbers
-from .units import magnitude, unit_of, unit_text
+from .units import is_xarray, magnitude, unit_of, unit_text
 
 Labels = Sequence[str | int | float]
 
@@ -70,7 +70,7 @@ def as_labelled(value: Any, what: str) -> Labelled:
     if isinstance(value, Labelled):
         return value
     dims, labels = axes_of(value)
-    if dims:
+    if is_xarray(value):
         value = value.data
     unit = unit_of(value)
     if unit is not None:
@@ -80,7 +80,7 @@ def as_labelled(value: Any, what: str) -> Labelled:
 
 def axes_of(value: Any) -> tuple[tuple[str, ...], tuple[Labels | None, ...]]:
     """A container's `dims` and `labels`."""
-    if hasattr(type(value), "indexes"):  # xarray
+    if is_xarray(value):
         labels = tuple(_labels(value.indexes[dim]) if dim in value.indexes else None for dim in value.dims)
         return tuple(map(str, value.dims)), labels
     if hasattr(type(value), "axes"):  # pandas

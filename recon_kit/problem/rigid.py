@@ -85,40 +85,57 @@ def rigid(dataset: Dataset, factor_name: str) -> Dataset:
 
 
 def _scatter(likelihood: Likelihood) -> Array:
-    """The data's deviations (K,) from the mean of their line, or from 0 if they have none."""
-    seen = likelihood.observed[likelihood.lines]
-    lines = likelihood.target[likelihood.lines]
-    counts = np.maximum(seen.sum(axis=1, keepdims=True), 1)
+    """The data's deviations (K,) from the mean of their group in their line, or from 0 in a group that has none."""
+    observed = likelihood.observed
+    data = likelihood.target[observed]
+    line = np.empty(len(observed), int)
+    line[likelihood.lines] = np.arange(len(likelihood.lines))[:, None]
+    groups = _groups(likelihood)
+    _, cells = np.unique(line[observed] * len(data) + groups, return_inverse=True)
+
+    def mean(values: Array) -> Array:
+        return (np.bincount(cells, values) / np.bincount(cells))[cells]
+
     if likelihood.period is None:
-        means = lines.sum(axis=1, keepdims=True) / counts
+        scatter = data - mean(data)
     else:
         turn = 2 * np.pi / likelihood.period
-        means = np.angle((seen * np.exp(1j * turn * lines)).sum(axis=1, keepdims=True)) / turn
-    mean_output = np.empty(len(likelihood.target))
-    mean_output[likelihood.lines] = means
-    data = likelihood.target[likelihood.observed]
-    scatter = likelihood.misses(mean_output)[likelihood.observed]
-    if np.abs(scatter).max() > 1e-13 * np.abs(data).max():
-        return scatter
-    return np.ones_like(data) if likelihood.noise.log or not data.any() else data
+        angle = turn * data
+        scatter = np.angle(np.exp(1j * angle) * (mean(np.cos(angle)) - 1j * mean(np.sin(angle)))) / turn
+
+    for group in range(groups.max() + 1):
+        members = groups == group
+        size = np.abs(data[members]).max()
+        if np.abs(scatter[members]).max() <= 1e-13 * size:  # constant but for rounding
+            scatter[members] = 1.0 if likelihood.noise.log or not size else size
+    return scatter
+
+
+def _groups(likelihood: Likelihood) -> Array:
+    """A number (K,) for each group of data whose sigmas move together, be it by `groups` or by a user's masks."""
+    levels = np.random.default_rng(0).random((2, likelihood.middle.shape[1]))
+    one, other = _sigma_at_data(likelihood, levels)[:, likelihood.observed]
+    distinct, groups = np.unique(np.log(one / other).round(9), return_inverse=True)
+    if len(distinct) > levels.shape[1] + 1:  # sigma changes its shape, as a floor beside a relative part does
+        return np.zeros_like(groups)
+    return groups
 
 
 def _levels_of_scatter(likelihood: Likelihood) -> Array:
     """The levels (1, L) under which the data's scatter is likeliest, as independent normal errors."""
-    scatter = _scatter(likelihood)
     size = likelihood.middle.shape[1]
+    if not size:
+        return likelihood.middle
+    scatter = _scatter(likelihood)
 
     def cost(levels: Array) -> float:
         sigma = _sigma_at_data(likelihood, levels[None])[0, likelihood.observed]
-        # Only the pattern matters, so the overall size is profiled out, but for a pull that settles ties.
+        # Only the pattern matters, so the overall size is profiled out: the bounds may not reach that of the scatter.
         log_size = np.log(np.mean((scatter / sigma) ** 2)) / 2
-        return float(np.nan_to_num(np.log(sigma).mean() + log_size + 1e-4 * log_size**2, nan=1e30))
+        return float(np.nan_to_num(np.log(sigma).mean() + log_size, nan=1e30))
 
-    if not size:
-        return likelihood.middle
-    return minimize(cost, likelihood.middle[0], bounds=[(1e-6, 1)] * size, options={"ftol": 1e-12, "gtol": 1e-8}).x[
-        None
-    ]
+    bounds = [(1e-6, 1)] * size  # a level may be 0 on its bound
+    return minimize(cost, likelihood.middle[0], bounds=bounds, options={"ftol": 1e-12, "gtol": 1e-7}).x[None]
 
 
 def _scatter_in_sigmas(likelihood: Likelihood, levels: Array) -> float:

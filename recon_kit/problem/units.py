@@ -8,13 +8,19 @@ import numpy as np
 def unit_of(value: Any) -> Any:
     """The unit of a quantity, or of the first in a list. None if there is none."""
     if isinstance(value, list | tuple):
-        return unit_of(value[0]) if value else None
-    if hasattr(type(value), "indexes"):  # xarray
+        units = (unit_of(item) for item in value if not isinstance(item, float | int))
+        return next((unit for unit in units if unit is not None), None)
+    if is_xarray(value):
         return unit_of(value.data)
     if hasattr(type(value), "m_as"):  # pint
         return value.units
     unit = getattr(value, "unit", None)
     return unit if _is_astropy(unit) else None
+
+
+def is_xarray(value: Any) -> bool:
+    """Whether it is a `DataArray`, whose `data` may be a quantity."""
+    return hasattr(type(value), "indexes")
 
 
 def _is_astropy(unit: Any) -> bool:
@@ -33,6 +39,8 @@ def magnitude(value: Any, unit: Any, what: str) -> Any:
     """The numbers of a quantity, or of a list of them, in `unit`."""
     if isinstance(value, list | tuple):
         return [magnitude(item, unit, what) for item in value]
+    if value is None or (isinstance(value, float) and np.isnan(value)):
+        return np.nan
     if unit_of(value) is None:
         raise TypeError(f"{what} mixes quantities in {unit} with plain numbers")
     if not _is_astropy(unit):
@@ -42,9 +50,8 @@ def magnitude(value: Any, unit: Any, what: str) -> Any:
 
 def quantity(values: Any, text: str, like: Any) -> Any:
     """`values` in the unit `text`, as a quantity of the library that the unit `like` belongs to."""
-    if _is_astropy(like):
-        return (1 * like**0).__class__(values, text)
-    return (1 * like**0).__class__(values, "" if text == "1" else text)
+    quantity_class = type(1 * like**0)
+    return quantity_class(values, "" if text == "1" else text)
 
 
 def conversion(text: str, unit: Any, what: str) -> tuple[float, float]:

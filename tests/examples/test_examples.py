@@ -1,16 +1,21 @@
 """The examples, against answers that come from elsewhere."""
 
+import pickle
 import sys
 
 import numpy as np
 import pytest
 from benchmarks.suite import REFERENCES, nist
 from hypothesis import given, settings, strategies as st
+from scipy.optimize import least_squares
 
 from recon_kit import examples
 from recon_kit.examples import scatterometry
+from recon_kit.problem import as_raw
 
 TUTORIAL = examples.tutorial()
+CONTRASTS_FIT = dict(d_ox=14.5, d=214.3, sld=0.19, vf=0.04, r_ox=10, r=6)  # roughly
+CONTRASTS_FIT |= {f"scale{i}": 1.0 for i in range(3)} | {f"bkg{i}": 1e-5 for i in range(3)}
 tutorial_points = st.fixed_dictionaries(
     {b: st.floats(p.low, p.high) for b, p in TUTORIAL.problem.parameters.items() if b in TUTORIAL.problem.names}
 )
@@ -50,6 +55,30 @@ def test_neutron_reflects_totally_below_the_critical_edge():
     below = example.problem.x < 0.85 * np.sqrt(16 * np.pi * (6.36 - 2.07) * 1e-6)
     assert below.sum() > 10
     assert 10 ** example.model(p)[below] == pytest.approx(0.9, rel=1e-3)
+
+
+def test_contrasts_has_the_misfit_of_its_reference_fit():
+    example = examples.contrasts()
+    problem = example.problem
+    observer = problem.observer(example.model(CONTRASTS_FIT))
+
+    def residuals(point):
+        flat = observer.flatten(as_raw(example.model(problem.space.params(point))))
+        misses = problem.likelihood.misses(observer(flat[None], point[None]))
+        return problem.likelihood.residuals(misses, np.empty((1, 0)))[0][0]
+
+    fit = least_squares(residuals, problem.to_unit(CONTRASTS_FIT, problem.space.names)[0], bounds=(0, 1))
+    assert (len(problem.names), len(problem.cheap_names), len(fit.fun)) == (6, 6, 297)
+    assert 2 * fit.cost == pytest.approx(1112.65, abs=0.05)
+
+
+@pytest.mark.parametrize("make", [examples.tutorial, examples.neutron, examples.contrasts])
+def test_examples_pickle(make):
+    example = make()
+    middle = {name: p.from_unit(0.5) for name, p in example.problem.parameters.items()}
+    copy = pickle.loads(pickle.dumps(example))
+    expected = example.problem.log_posterior(middle, example.model(middle))
+    assert copy.problem.log_posterior(middle, copy.model(middle)) == expected
 
 
 def test_grating_of_no_height_follows_fresnel():
