@@ -67,7 +67,9 @@ class Reference:
         """
         like = self.labelled
         values = value.values
-        axes = self._matching_axes(value) if value.labels and like.labels else None
+        if not (value.labels and like.labels) or (value.dims, value.labels) == (like.dims, like.labels):
+            return values
+        axes = self._matching_axes(value)
         if axes is None:
             return values
         shape = [1] * like.values.ndim

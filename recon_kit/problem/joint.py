@@ -47,6 +47,7 @@ class JointLikelihood:
             self.parts[name] = Part(dataset, channels[i], rows[i], levels)
 
     def __getattr__(self, name: str) -> Any:
+        """With one data set, the rest of its `Likelihood`."""
         parts = vars(self).get("parts", {})
         if len(parts) != 1 or name.startswith("_"):
             raise AttributeError(f"{name!r} belongs to a single data set: see likelihood.parts")

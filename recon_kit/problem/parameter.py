@@ -1,5 +1,6 @@
 """One unknown: its bounds, scale and prior."""
 
+import copyreg
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
@@ -56,6 +57,14 @@ class Parameter:
                 low, high = np.clip([low, high], *self.prior.support()).tolist()
         vars(self).update(low=low, high=high, periodic=bool(self.periodic))  # frozen from here on
 
+    def __getstate__(self) -> dict[str, Any]:
+        if self.prior is not None and not hasattr(self.prior, "ppf"):
+            from scipy.stats import Normal
+
+            # Left to itself, SciPy's Normal(mu, sigma) comes back as a standard normal, without a word.
+            copyreg.pickle(Normal, _reduce_without_constructor)
+        return vars(self)
+
     def _tail(self) -> tuple[Any, Any]:
         """The prior's distribution function and its inverse, counted from the end that keeps their digits."""
         prior = self.prior
@@ -107,6 +116,10 @@ class Parameter:
         forward, _ = self._tail()
         levels = forward(np.linspace(self.low, self.high, PERIODIC_GRID))
         return (levels - levels[0]) / (levels[-1] - levels[0])
+
+
+def _reduce_without_constructor(value: Any) -> Any:
+    return object.__new__, (type(value),), vars(value)
 
 
 def _is_one_continuous(prior: Any) -> bool:

@@ -279,7 +279,7 @@ def test_an_undeclared_name_in_a_density_is_named():
 
 def test_the_card_spells_out_each_data_set():
     card = mixed().card()
-    assert card.headline == "Problem: 1 model parameter, 1 cheap parameter, 31 data in 5 data sets"
+    assert card.headline == "Problem: 1 model parameter, 1 cheap parameter, 31 data (2 missing) in 5 data sets"
     line, gained, angle, counts = card.parts[:4]
     assert line.startswith("line: 10 data (2 missing)")
     assert "sigma_scale_line times the given error bars (0.1 to 0.182)" in line

@@ -131,8 +131,9 @@ def test_priors_and_constraints_pickle():
     parameters = {
         "a": rk.Parameter(0, 5, prior=stats.norm(1, 1)),
         "b": rk.Parameter(0, 5, prior=stats.Normal(mu=2, sigma=1)),
+        "c": rk.Parameter(0, 5, prior=stats.truncate(stats.Normal(mu=3, sigma=2), 0, 4)),
         "u": (0, 1),
     }
     problem = problem_of(parameters, constraints=in_order, joint_priors={("u",): stats.dirichlet([2, 2])})
-    point = {"a": 1, "b": 2, "u": 0.3}
+    point = {"a": 1, "b": 2, "c": 1, "u": 0.3}
     assert pickle.loads(pickle.dumps(problem)).log_posterior(point, 1) == problem.log_posterior(point, 1)
