@@ -15,6 +15,7 @@ from .raw import Labelled, Raw, as_labelled
 from .units import quantity
 
 SAME = 1e-10  # batches sum in another order, so they may differ by this part of the values' size
+SPOT_CHECK = 1e-6  # the same for a single row, which may hold values that have nearly cancelled
 FEWEST_IN_A_BATCH = 4  # fewer rows gain nothing, and a single one would lose its axis to `squeeze`
 JITTER = 0.05  # by which trial outputs differ, so that a batch which mixes its rows gives other numbers
 
@@ -109,7 +110,11 @@ class Observation:
         """(n, *data.shape) from outputs (n, *shape) and physical values (n, slow + cheap). NaN where it raises."""
         if self.batch_axis is not None and len(values) >= FEWEST_IN_A_BATCH:
             with suppress(Exception):  # one bad row must not spoil the others
-                return self._at_once(outputs, values)
+                results = self._at_once(outputs, values)
+                # A branch on all rows at once, such as `if f.max() > limit`, may have stayed hidden in the trials.
+                alone = self._row_by_row({name: outputs[name][:1] for name in self.like}, values[:1])
+                if not (np.abs(results[:1] - alone) > SPOT_CHECK * np.abs(alone)).any():
+                    return results
         return self._row_by_row(outputs, values)
 
     def _row_by_row(self, outputs: Mapping[str, Array], values: Array) -> Array:

@@ -125,7 +125,7 @@ def _reduce_without_constructor(value: Any) -> Any:
 def _is_one_continuous(prior: Any) -> bool:
     if not (hasattr(prior, "logpdf") and hasattr(prior, "support")) or getattr(prior, "numargs", False):
         return False
-    if hasattr(prior, "pmf") and np.any(prior.pmf(prior.median())):
+    if hasattr(prior, "pmf") and np.isposinf(prior.logpdf(prior.median())).any():  # SciPy's newer discrete ones
         return False
     return np.ndim(prior.support()) == 1
 

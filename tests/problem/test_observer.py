@@ -61,7 +61,7 @@ OBSERVES = {
 
 
 @pytest.mark.parametrize(("observe", "batches"), OBSERVES.values(), ids=OBSERVES)
-def test_rows_agree_with_observe_and_take_one_call_where_they_can(observe, batches):
+def test_rows_agree_with_observe_and_take_two_calls_where_they_can(observe, batches):
     calls = []
 
     def counted(f, p):
@@ -78,7 +78,7 @@ def test_rows_agree_with_observe_and_take_one_call_where_they_can(observe, batch
         before = flat.copy()
         calls.clear()
         channels = observer(flat, points)
-        assert len(calls) == (1 if batches else n)
+        assert len(calls) == (min(n, 2) if batches else n)
         np.testing.assert_allclose(channels, [observe(model(p), p) for p in rows], atol=1e-12)
         np.testing.assert_array_equal(flat, before)
 
@@ -169,6 +169,13 @@ def test_observe_gives_nan_where_it_raises():
     points[2, 3] = 1
     channels = observer(np.tile(observer.flatten(RAW), (6, 1)), points)
     assert np.isnan(channels).all(axis=1).tolist() == np.isnan(channels).any(axis=1).tolist() == [0, 0, 1, 0, 0, 0]
+
+
+def test_a_branch_that_the_trials_missed_does_not_reach_other_rows():
+    observer = problem_with(lambda f, p: f["angle"] / 2 if f["angle"].max() > 1e4 else f["angle"]).observer(RAW)
+    flat = np.tile(observer.flatten(RAW), (6, 1))
+    flat[3] = 4e4
+    assert observer(flat, np.ones((6, 4)))[:, 0].tolist() == [100, 100, 100, 2e4, 100, 100]
 
 
 def test_an_output_that_the_trials_missed_is_named():
