@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import optimize
 
 BATCH = 2000  # points to a call of the model, which bounds the memory
 
@@ -92,6 +93,14 @@ class Measurement:
         batches = np.array_split(points, 1 + len(points) // BATCH)
         chi2 = np.concatenate([(self.residuals(self.experiment.outputs(batch)) ** 2).sum(1) for batch in batches])
         return np.where(np.isnan(chi2), np.inf, chi2)
+
+    def least_squares(self, start, **options):
+        """SciPy's descent from a point. Chi-squared is twice its `cost`."""
+
+        def residuals(point):
+            return self.residuals(self.experiment.outputs(point[None])[0])
+
+        return optimize.least_squares(residuals, start, bounds=(0, 1), **options)
 
     def log_density(self, points):
         """The log posterior up to a constant, with an unknown level integrated out."""

@@ -7,20 +7,15 @@ from scipy import optimize, stats
 
 import recon_kit as rk
 
-from . import field, measured
+from . import exact_samplers, field, measured
+from .blind_models import BLIND_KEYS
+from .blind_reference import make_reference
 from .distance import FALSE_BEYOND, LEVELS, distance, outcome, print_misses, scored_study, tally
 from .measured_models import STAT5_RATES, stat5, stat5_equations
-from .synthetic import measure, runge_kutta
+from .synthetic import Measurement, Range, experiment, measure, runge_kutta
 
 needs_measurements = pytest.mark.skipif(not measured.MEASURED_FILE.exists(), reason="real.json is absent")
 NORMAL = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
-
-
-def descend(measurement):
-    def residuals(point):
-        return measurement.residuals(measurement.experiment.outputs(point[None])[0])
-
-    return optimize.least_squares(residuals, measurement.truth, bounds=(0, 1), max_nfev=15)
 
 
 def test_distance_is_the_worst_gap_between_cdfs():
@@ -68,19 +63,46 @@ def test_runge_kutta_follows_an_oscillator():
     np.testing.assert_allclose(position[0], np.cos(times), atol=1e-6)
 
 
-@pytest.mark.parametrize("key", field.REFERENCES)
-def test_field_data_are_those_of_the_references(key):
+@pytest.mark.parametrize("blind", [False, True])
+def test_the_data_are_those_of_the_references(blind):
     """Other noise or another formula would move the least chi-squared by about the root of twice the data's count."""
-    fit = descend(measure(field.EXPERIMENTS, key))
-    reference = field.REFERENCES[key]
-    *_, chi2_quantiles = reference["quantiles"]
-    assert reference["chi2"] - 0.1 < 2 * fit.cost < chi2_quantiles[-1]
+    experiments, references = field.problem_set(blind)
+    for key, reference in references.items():
+        measurement = measure(experiments, key)
+        fit = measurement.least_squares(measurement.truth, max_nfev=15)
+        *_, chi2_quantiles = reference["quantiles"]
+        assert reference["chi2"] - 0.1 < 2 * fit.cost < chi2_quantiles[-1], key
+
+
+def test_every_blind_problem_has_a_reference_on_which_two_methods_agree():
+    _, references = field.problem_set(blind=True)
+    assert list(references) == BLIND_KEYS
+    assert max(reference["agreement"] for reference in references.values()) <= 0.015
+    assert min(reference["ess"] for reference in references.values()) >= 18_000
+
+
+def test_a_reference_has_the_closed_form_of_two_unequal_modes(monkeypatch):
+    """|a| with a slope of 3 on the negative side: a mode at each sign, with masses 1 to 3 and Student's shape."""
+    for name, value in {"PARTICLES": 2000, "DESCENTS": 50, "ADAPTATIONS": 1, "PROPOSAL_COMPONENTS": 8}.items():
+        monkeypatch.setattr(exact_samplers, name, value)
+
+    @experiment(np.ones(12), 0.05, a=Range(-2, 2))
+    def folded(p, x):
+        return np.maximum(p["a"], -3 * p["a"]) * x
+
+    data = np.random.default_rng(0).normal(1, 0.05, 12)
+    reference = make_reference(Measurement(folded, np.array([0.75]), data, np.full(12, 0.05), level_is_known=False))
+    height = stats.t(11, data.mean(), stats.sem(data))
+    a = 4 * np.array(reference["quantiles"][0]) - 2
+    np.testing.assert_allclose(0.25 * height.sf(-3 * a) + 0.75 * height.cdf(a), LEVELS, atol=0.005)
+    assert reference["agreement"] < 0.02
+    assert reference["chi2"] == pytest.approx(12 * data.var() / 0.05**2, abs=0.001)
 
 
 def test_field_distance_sees_a_lost_correlation_through_chi2():
     measurement = measure(field.EXPERIMENTS, "ringdown")
     setup = measurement.experiment
-    fit = descend(measurement)
+    fit = measurement.least_squares(measurement.truth)
     rng = np.random.default_rng(0)
     points = rng.multivariate_normal(fit.x, np.linalg.inv(fit.jac.T @ fit.jac), 8000)  # this posterior is normal
 
