@@ -166,3 +166,16 @@ def test_impedance_has_the_two_known_minima(swapped, least_squares):
 
     fit = optimize.least_squares(residuals, np.log(list(start.values())))
     assert 2e-6 * fit.cost == pytest.approx(least_squares, abs=1e-8)
+
+
+@needs_measurements
+def test_the_contrasts_example_peaks_at_the_reference_medians():
+    problem, model = measured.contrasts_case()
+    medians = measured.reference_medians("contrasts")
+    sd = {name: np.ptp(quantiles) / 3.92 for name, quantiles in measured.record("contrasts")["quantiles"].items()}
+
+    def cost(shifts):
+        params = {name: medians[name] + shift * sd[name] for name, shift in zip(medians, shifts)}
+        return -problem.log_posterior(params, model(params))
+
+    assert abs(optimize.minimize(cost, np.zeros(len(medians)), tol=0.01).x).max() < 0.15
