@@ -11,6 +11,7 @@ from .problem import (
     Problem as Problem,
     StudentT as StudentT,
 )
+from .runs.program import Program as Program
 from .runs.records import Output as Output
 from .study import Study as Study
 from .views import plot as plot, widgets as widgets

@@ -6,28 +6,34 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .driver.pilot import Basin, Pilot, Request
+from .driver.pilot import Basin, Fit, Pilot
 from .driver.results import Surrogate
-from .inference import Posterior
-from .problem import Array, Problem, single_threaded
+from .inference import Check, Posterior
+from .problem import Problem, single_threaded
 from .problem.display import Card, Displayed
-from .runs import outputs
-from .runs.edits import refuse_edited_model
-from .runs.journal import Journal
+from .runs import adoption, outputs
+from .runs.calls import Model
+from .runs.cluster import NoWorkerError
+from .runs.journal import MAX_RUNS, Journal
+from .runs.ledger import Ledger
 from .runs.loop import Loop
-from .runs.records import Run
-from .runs.workers import Model, Params, Pool
+from .runs.program import Program
+from .runs.records import Params, Run
+from .runs.recovery import Recovery
+from .runs.repeats import Repeats
+from .runs.workers import Pool
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-MAX_RUNS = 10_000
+CONFIRM = "call run, or ask and tell, which repeats one of them"
 
 
 @dataclass(frozen=True)
@@ -43,10 +49,17 @@ class Status:
     basins: Sequence[Basin] = ()  # where the descents ended, best first
     remaining: int | None = None  # about how many more calls the goal takes, if that can be told
     advice: str = ""  # what is missing
+    repeats: int = 0  # calls of this Study outside the budget, to check the model
 
     def __str__(self) -> str:
-        error = f", surrogate error {self.error:.2g} (limit {self.limit:g})" * bool(np.isfinite(self.error))
-        return f"{self.stage}{error}" + f", {self.failures} failed" * bool(self.failures)
+        parts = [self.stage]
+        if np.isfinite(self.error):
+            parts.append(f"surrogate error {self.error:.2g} (limit {self.limit:g})")
+        if self.failures:
+            parts.append(f"{self.failures} failed")
+        if self.repeats:
+            parts.append(f"{self.repeats} repeated to check the model")
+        return ", ".join(parts)
 
 
 class Study(Displayed):
@@ -71,9 +84,14 @@ class Study(Displayed):
             raise ValueError(f"seed must be a whole number from 0 up, not {seed!r}")
         self.seed = int(seed)
         self._pilot = Pilot(problem, self.seed, start, search)
-        names = [*problem.names, *problem.fixed]
-        self.journal = journal if isinstance(journal, Journal) else Journal(journal, names)
-        self._lock, self._running, self._stop = threading.RLock(), threading.Lock(), threading.Event()
+        if not isinstance(journal, Journal):
+            journal = Journal(journal, [*problem.names, *problem.fixed])
+        self.journal = journal
+        self._ledger = Ledger(problem, journal)
+        self._repeats = Repeats(self._ledger, self._fits)
+        self._lock = threading.RLock()
+        self._stop = threading.Event()
+        self._running = False
 
     @property
     def problem(self) -> Problem:
@@ -85,59 +103,94 @@ class Study(Displayed):
         self.problem.check_same_model(problem)
         return Study(problem, self.journal, seed=self.seed, **self._pilot.search_options(problem))
 
+    def adopt(
+        self,
+        path: "str | PathLike | Journal | Study",
+        *,
+        values: Mapping[str, float] | None = None,
+        renamed: Mapping[str, str] | None = None,
+    ) -> "Study":
+        """Copy the finished runs of another journal, or of another study, that this one lacks.
+
+        `values` gives what each new parameter was in them. `renamed` maps old names to new ones, of parameters or
+        of outputs; a model's one array has the name "".
+        """
+        with self._lock:
+            adoption.adopt(self._ledger, path.journal if isinstance(path, Study) else path, values or {}, renamed or {})
+        return self
+
     @contextmanager
     def _current(self) -> Iterator[Pilot]:
         """Catch up with the journal, and keep other threads out meanwhile."""
         with self._lock, single_threaded():
             self.journal.refresh()
-            self._pilot.update(_fine(self.journal.finished), _fine(self.journal.pending))
+            self._pilot.update(self._ledger.finished, self._ledger.pending)
             yield self._pilot
 
-    def _ask(self) -> Run:
+    def _fits(self) -> list[Fit]:
         with self._current() as pilot:
-            request: Request = pilot.take()
-            return self.journal.ask(request.params, request.descent)
+            return pilot.fits()
+
+    # The loop by hand
 
     @property
     def done(self) -> bool:
         """Whether the finished runs reach the goal: that of the last `run` or `ask`, at first the posterior."""
         with self._current() as pilot:
-            return pilot.done
+            return not self._ledger.doubt() and pilot.done
 
     @property
     def pending(self) -> list[Run]:
         """The runs that were asked for and not yet told, also those from before a restart."""
         self.journal.refresh()
-        return [replace(run, params=self._arguments(run)) for run in self.journal.pending]
-
-    def _arguments(self, run: Run) -> Params:
-        """What the model is called with for `run`. A fixed whole number stays an int."""
-        return run.params | {name: value for name, value in self.problem.fixed.items() if value == run.params[name]}
+        return self._ledger.pending
 
     def ask(self, n: int = 1, *, goal: str | None = None) -> list[Run]:
-        """n new points to simulate, each with `id` and `params`, chosen with the pending ones in mind."""
-        self._check_room(n := _count("n", n, 0))
-        with self._lock:
-            self._pilot.aim(goal or self._pilot.goal)
-            runs = [self._ask() for _ in range(n)]
-        return [replace(run, params=self._arguments(run)) for run in runs]
+        """n new points to simulate, each with `id` and `params`, chosen with the pending ones in mind.
+
+        While the stored outputs await confirmation for data with another x, it gives one stored run to repeat.
+        """
+        n = _count("n", n, 0)
+        self.journal.check_limit(n)
+        with self._current() as pilot:
+            pilot.aim(goal or pilot.goal)
+            if self._ledger.doubt():
+                return self._repeats.ask()[:n]
+            return [self._ask() for _ in range(n)]
+
+    def _ask(self) -> Run:
+        with self._current() as pilot:
+            request = pilot.take()
+            return self._ledger.callable(self.journal.ask(request.params, request.descent))
 
     def tell(self, id: int, output: Any, duration: float | None = None) -> None:
-        """Record a run's output, an array or an `Output`. NaN or a sentinel makes it a failed run."""
-        self.journal.finish(id, outputs.read(self.problem, output), duration)
+        """Record a run's output, or an `Output`. NaN or a sentinel where the data look makes it a failed run."""
+        if self._is_repeat(id):
+            self._repeats.tell(id, output)
+            return
+        self._refuse_to_mix()
+        self._ledger.tell(id, output, duration)
 
     def fail(self, id: int, reason: str) -> None:
         """Record that a run gave no output."""
-        self.journal.finish(id, str(reason))
+        if self._is_repeat(id):
+            self._repeats.fail(id)
+        else:
+            self.journal.finish(id, str(reason))
 
     def add(self, params: Mapping[str, float], output: Any) -> None:
         """Import a simulation made elsewhere. Fixed parameters may be left out."""
-        self._check_room(1)
-        self.journal.add({**self.problem.fixed, **params}, outputs.read(self.problem, output))
+        self._refuse_to_mix()
+        self._ledger.add(params, output)
 
-    def _check_room(self, more: int) -> None:
-        if len(self.journal) + more > MAX_RUNS:
-            raise ValueError(f"a journal is limited to {MAX_RUNS:,} runs; for so cheap a model, use sample()")
+    def _is_repeat(self, id: Any) -> bool:
+        return isinstance(id, int | np.integer) and int(id) < 0 and any(run.id == ~id for run in self._ledger.usable)
+
+    def _refuse_to_mix(self) -> None:
+        if doubt := self._ledger.doubt():
+            raise ValueError(f"{doubt}, so no output can join them yet: first {CONFIRM}")
+
+    # The loop that makes the calls itself
 
     def run(
         self,
@@ -155,29 +208,69 @@ class Study(Displayed):
 
         `goal` is "posterior", "map" or "explore" (the whole prior). `workers` calls run at once, in processes
         of our own or on `executor`, and one fails after `timeout` seconds. `progress` is a bar, or a function
-        that gets each `Status`. With `verify`, one stored run is first repeated to catch an edited model.
+        that gets each `Status`. With `verify`, stored runs are first repeated to catch an edited model.
         """
         if not callable(model):
             raise TypeError(f"model must be a function of the parameters, not {type(model).__name__}")
         if timeout is not None and not timeout > 0:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
-        budget, workers = min(_count("budget", budget, 1), MAX_RUNS), _count("workers", workers, 1)
-        if not self._running.acquire(blocking=False):
-            raise RuntimeError("this study is already running: call study.stop() first")
-        try:
-            self._stop.clear()
+        budget = min(_count("budget", budget, 1), MAX_RUNS)
+        workers = _count("workers", workers, 1)
+        if isinstance(model, Program):
+            model.check(self.problem.names, self.problem.fixed)
+
+        with self._turn():
             with self._current() as pilot:
                 pilot.aim(goal)
                 pilot.retry()
-            with closing(Pool(model, workers, executor, timeout)) as pool, self._reporter(progress, budget) as report:
-                if verify:
-                    stored, scale = pilot.witnesses()
-                    refuse_edited_model(self.problem, stored, scale, pilot.simulator_noise, pool, self._arguments)
-                allowed = pilot.allowed(self.pending)  # those of an earlier problem may be forbidden now
-                Loop(self, pool, report).run(allowed, budget, self._stop)
-        finally:
-            self._running.release()
+            self._ledger.check_room(1)
+            with (
+                closing(Pool(model, workers, executor, timeout, stop=self._stop)) as pool,
+                self._reporter(progress, budget) as report,
+            ):
+                if verify or self._ledger.doubt():
+                    self._repeats.verify(model, pool, self._stop, report)
+                self._make_calls(pool, budget, report)
         return self
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """The time in which this study alone runs on its journal."""
+        with self.journal.claimed():
+            self._stop.clear()
+            self._running = True
+            try:
+                yield
+            except NoWorkerError:
+                if not self._stop.is_set():
+                    raise
+            finally:
+                self._running = False
+
+    def _make_calls(self, pool: Pool, budget: int, report: Callable[[], Any]) -> None:
+        """First the pending runs, then new ones."""
+        with self._current() as pilot:
+            allowed = pilot.allowed(self._ledger.pending)  # those of an earlier problem may be forbidden now
+        recovery = Recovery(self.journal, allowed)
+
+        def ask() -> Run | None:
+            self._ledger.check_room(pool.busy + 1)
+            if run := recovery.resume():
+                return run
+            with self._current() as pilot:
+                wanted = len(self._ledger.runs) < budget and not pilot.done and not pilot.stuck
+                return self._ask() if wanted else None
+
+        with recovery.attending():
+            recovery.deal_with_killers(pool, self._ledger.record, self._stop)
+            Loop(
+                pool,
+                ask,
+                tell=self._ledger.record,
+                report=report,
+                has_worked=lambda: bool(self._ledger.usable),
+                still_works=partial(self._repeats.still_works, pool, report),
+            ).run(self._stop)
 
     def stop(self) -> None:
         """From another thread, end `run` as soon as the calls under way have finished."""
@@ -185,31 +278,46 @@ class Study(Displayed):
 
     @contextmanager
     def _reporter(self, progress: Any, budget: int) -> Iterator[Callable[[], Any]]:
-        if callable(progress) or not progress:
-            yield lambda: progress and progress(self.status)
+        """A function that shows the present status."""
+        if callable(progress):
+            yield lambda: progress(self.status)
+            return
+        if not progress:
+            yield lambda: None
             return
         from tqdm import tqdm
 
+        calls = self.status.calls
         layout = "{n}/{total} calls |{bar:20}| {elapsed} {desc}"
-        with tqdm(total=budget, initial=self.status.calls, bar_format=layout, file=sys.stdout, mininterval=1) as bar:
+        with tqdm(total=max(budget, calls), initial=calls, bar_format=layout, file=sys.stdout, mininterval=1) as bar:
 
             def report() -> None:
                 status = self.status
-                bar.set_description_str(str(status), refresh=False)
+                bar.total = max(budget, status.calls)
+                bar.set_description_str(str(status), refresh=self._repeats.under_way)
                 bar.update(status.calls - bar.n)
 
             yield report
-            bar.set_description_str(
-                self.status.stage if self.done or self._pilot.stuck else "NOT CONVERGED: run again with a larger budget"
-            )
+            bar.set_description_str(self.status.stage if self.done else f"NOT CONVERGED. {self._missing()}")
+
+    # Results
 
     @property
     def status(self) -> Status:
         """As of the last choice of a point; it costs no computation."""
-        progress = self._pilot.progress
-        states = [run.status for run in self.journal.finished]
-        failures = states.count("failed")
-        return Status(states.count("ok") + failures, failures, **vars(progress))
+        runs = [run for run in self._ledger.finished if run.status != "pending"]
+        failures = sum(bool(self._ledger.failure(run)) for run in runs)
+        status = Status(len(runs), failures, repeats=self._repeats.count, **vars(self._pilot.progress))
+        if self._repeats.under_way:
+            return replace(status, stage="checking the model")
+        if doubt := self._ledger.doubt():
+            return replace(status, stage="not confirmed", remaining=0, advice=f"{doubt}: {CONFIRM}.")
+        return status
+
+    def _missing(self) -> str:
+        """What keeps a study that is not done from its goal."""
+        status = self.status
+        return status.advice or f"Its stage is: {status.stage}."
 
     @property
     def runs(self) -> "DataFrame":
@@ -217,31 +325,42 @@ class Study(Displayed):
         from pandas import DataFrame
 
         with self._current() as pilot:
-            runs = self.journal.runs
+            runs = self._ledger.runs
             costs = {id(fit.run.values): fit.cost for fit in pilot.fits()}  # a run may be renumbered
+        reasons = [self._ledger.failure(run) for run in runs]
+        columns: dict[str, Any] = {
+            "status": ["failed" if reason else run.status for run, reason in zip(runs, reasons)],
+            "reason": reasons,
+            "duration": [run.duration for run in runs],
+            "cost": [costs.get(id(run.values), np.nan) for run in runs],
+        }
         table = DataFrame([run.params for run in runs], [run.id for run in runs], self.journal.names)
-        columns: dict[str, Any] = {key: [getattr(run, key) for run in runs] for key in ("status", "reason", "duration")}
-        for key, values in (columns | {"cost": [costs.get(id(run.values), np.nan) for run in runs]}).items():
-            table[key + "_" * (key in table)] = values
+        for name, values in columns.items():
+            table[f"{name}_" if name in table else name] = values  # a parameter may have taken the name
         return table.rename_axis("id")
 
     @property
     def best(self) -> dict[str, float]:
         """The parameters of the run with the highest posterior density."""
         with self._current() as pilot:
-            return self._arguments(pilot.best().run)
+            return self._ledger.callable(pilot.best().run).params
 
-    def best_fit(self) -> tuple[Array, Params]:
-        """The best run's output, and its free parameters with the error parameters that suit it."""
+    def best_fit(self) -> tuple[Any, Params]:
+        """The best run's output, and its free parameters with the cheap and error parameters that suit it.
+
+        The output is an array or a dict of them. Without any `observe`, it has the data's shape, order and unit.
+        """
         with self._current() as pilot:
             fit = pilot.best()
-        return self.problem.read_output(fit.run.values[""].values), fit.params
+        return outputs.as_returned(self.problem, fit.run), fit.params
 
     @property
     def surrogate(self) -> Surrogate:
         """The emulator of the runs so far."""
         with self._current() as pilot:
-            return pilot.surrogate()
+            doubt = self._ledger.doubt()
+            unconfirmed = Check.of("stored runs", 1, 0, f"{doubt}: {CONFIRM}.", "fail")
+            return pilot.surrogate([unconfirmed] if doubt else [])
 
     def posterior(self, ess: int = 4000) -> Posterior:
         """Sample the surrogate until there are `ess` effective samples. It makes no simulator call."""
@@ -249,20 +368,18 @@ class Study(Displayed):
 
     def card(self) -> Card:
         """The calls, the progress and the best run."""
-        status, path = self.status, self.journal.path
+        pending = len(self.pending)
+        path = self.journal.path
         parts: list[Any] = [f"Journal: {path.name if path else 'in memory only'}. Goal: {self._pilot.goal}."]
-        if status.stage != "start" and (self._running.locked() or self.done):
-            parts[0] += f" Status: {status}."
-        elif status.stage != "start":
-            parts.append("Not converged: run again with a larger budget; it goes on from the runs so far.")
-        with suppress(RuntimeError):
+        if self._running or (self.status.calls and self.done):
+            parts[0] += f" Status: {self.status}."
+        elif self.status.calls:
+            parts.append(f"Not converged. {self._missing()}")
+        with suppress(RuntimeError):  # no run has succeeded yet
             best = self.best
             parts.append([["", *best], ["best run", *(f"{value:.6g}" for value in best.values())]])
-        return Card(f"Study: {status.calls} calls, {status.failures} failed, {len(self.pending)} pending", parts)
-
-
-def _fine(runs: list[Run]) -> list[Run]:
-    return [run for run in runs if run.level == "fine"]
+        status = self.status
+        return Card(f"Study: {status.calls} calls, {status.failures} failed, {pending} pending", parts)
 
 
 def _count(name: str, value: Any, least: int) -> int:

@@ -73,7 +73,7 @@ class Archive:
 
     def shaped(self, raw: Raw | None) -> Array:
         """A raw output, shaped like the data."""
-        return self.problem.read_output((raw or {})[""].values)
+        return self.problem.read_output(raw)
 
     def imagining(self, points: Array, channels: Array) -> "Archive":
         """A copy in which predicted outputs stand as runs."""

@@ -1,91 +1,162 @@
-"""Run the model here, in worker processes or on an executor, and turn every mishap into an outcome."""
+"""Run the model here, in worker processes or on an executor."""
 
-import copy
 import math
 import os
 import signal
 import subprocess
 import threading
 import time
-import traceback
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent import futures
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import cloudpickle
 
-Params = dict[str, float]
-Model = Callable[[Params], Any]
-_loaded = threading.local()
+from . import calls, processes
+from .calls import Model, Outcome, Terms
+from .cluster import ClusterWatch
+from .files import CollisionCheck, SharedFileError
+from .program import Program
+from .records import Params
+
+POLL_SECONDS = 0.05  # a cancelled future wakes nobody
+PROGRAM_GRACE_SECONDS = 5.0  # for a Program that has timed out to end its solver and name its folder
 
 
 @dataclass
-class Outcome:
-    """How one call ended: `reason` is empty on success, and `error` is the model's own exception."""
+class _Call:
+    """A call that is not yet collected. `rivals` were under way when it finished."""
 
-    duration: float
-    output: Any = None
-    reason: str = ""
-    error: BaseException | None = None
+    future: futures.Future
+    submitted: float
+    outcome: Outcome | None = None
+    rivals: tuple["_Call", ...] = ()
 
 
 class Pool:
-    """Has room for `size` calls at once, each of which fails after `timeout` seconds."""
+    """Has room for `size` calls at once, each of which fails after `timeout` seconds.
 
-    def __init__(self, model: Model, size: int = 1, executor: Any = None, timeout: float | None = None) -> None:
+    With a timeout, even an infinite one, a single call too runs in a process of its own. `stop` ends a wait for an
+    empty cluster.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        size: int = 1,
+        executor: Any = None,
+        timeout: float | None = None,
+        stop: threading.Event | None = None,
+    ) -> None:
         if hasattr(executor, "get_executor"):  # a Dask client
             executor = executor.get_executor()
         if not isinstance(executor, futures.Executor | None):
             raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, got {executor!r}")
-        self.size, self._model, self._executor = size, model, executor
-        self._timeout = timeout and min(timeout, threading.TIMEOUT_MAX)
-        self._calls: dict[int, tuple[futures.Future, float]] = {}  # with the time at which each was submitted
         own_processes = executor is None and (size > 1 or timeout is not None)
-        shares_memory = not own_processes and isinstance(executor, futures.ThreadPoolExecutor | None)
-        self._pickled = b"" if shares_memory else _pickle(model)
-        self._workers = [_Worker(self._pickled, self._timeout) for _ in range(size)] if own_processes else []
+        is_program = isinstance(model, Program)
+        client = getattr(executor, "_client", None)
+        self.size = size
+        self._in_process = not own_processes and isinstance(executor, futures.ThreadPoolExecutor | None)
+        self._model = model
+        self._executor = executor
+        self._terms = Terms(timeout, PROGRAM_GRACE_SECONDS if is_program else 0, size > 1 and not is_program)
+        self._pickled = b"" if self._in_process else calls.dump(model)
+        self._calls: dict[int, _Call] = {}
+        self._collisions = CollisionCheck()
+        self._cluster = ClusterWatch(client, stop or threading.Event()) if hasattr(client, "nthreads") else None
+        self._abandoned = threading.Event()
+        self._workers = [_Worker(self._pickled, self._terms) for _ in range(size)] if own_processes else []
+        self._guard = ExitStack()
+        if not own_processes:
+            self._guard.enter_context(processes.guarding_children())
 
     @property
     def busy(self) -> int:
         """The number of calls submitted and not yet collected."""
         return len(self._calls)
 
+    def isolated(self) -> "Pool | None":
+        """A pool whose calls cannot kill this process, if ours can and the model can be sent elsewhere."""
+        if self._in_process:
+            with suppress(TypeError):
+                return Pool(self._model, timeout=self._terms.timeout or math.inf)
+        return None
+
     def submit(self, id: int, params: Params) -> None:
         """Start a call. With neither workers nor an executor, make it here and now."""
+        submitted = time.monotonic()
         if self._workers:
             future = next(worker for worker in self._workers if worker.idle).submit(params)
         elif self._executor and self._pickled:  # without a nonce, Dask answers a repeated call from its memory
-            call = partial(_call_remotely, self._pickled, params, self._timeout)
+            call = partial(calls.call_remotely, calls.call_within, self._pickled, params, self._terms)
             future = self._executor.submit(call, uuid.uuid4().hex)
         elif self._executor:
-            future = self._executor.submit(_call_within, self._model, params, self._timeout)
+            future = self._executor.submit(calls.call_within, self._model, params, self._terms, self._abandoned)
         else:
             future = futures.Future()
-            future.set_result(_call(self._model, params))
-        self._calls[id] = future, time.monotonic()
+            future.set_result(calls.call(self._model, params, self._terms))
+        self._calls[id] = _Call(future, submitted)
 
     def collect(self, wait: float = math.inf) -> Iterator[tuple[int, Outcome]]:
         """The finished calls by id, as soon as there is one, or none after `wait` seconds.
 
         A call stays in the pool until the caller has dealt with it, so an interrupt meanwhile loses nothing.
         """
-        deadline, running = time.monotonic() + wait, [future for future, _ in self._calls.values()]
-        while running and not any(future.done() for future in running) and (left := deadline - time.monotonic()) > 0:
-            futures.wait(running, min(left, 0.05), futures.FIRST_COMPLETED)  # a cancellation does not wake it
-        for id, (future, submitted) in list(self._calls.items()):
-            if future.done():
-                yield id, _outcome(future, time.monotonic() - submitted)
-                del self._calls[id]
+        deadline = time.monotonic() + wait
+        while not (finished := self._finished()) and self._calls and time.monotonic() < deadline:
+            running = [call.future for call in self._calls.values() if not call.outcome]
+            futures.wait(running, min(deadline - time.monotonic(), POLL_SECONDS), futures.FIRST_COMPLETED)
+            if self._cluster:
+                self._cluster.check()
+        for id, outcome in finished:
+            yield id, outcome
+            del self._calls[id]
+
+    def call(self, params: Params) -> Outcome:
+        """Make one call in an idle pool, and wait for it. It belongs to no run."""
+        self.submit(-1, params)
+        try:
+            return next(self.collect())[1]
+        finally:
+            self._calls.pop(-1).future.cancel()
+
+    def _finished(self) -> list[tuple[int, Outcome]]:
+        for call in self._calls.values():
+            if not call.outcome and call.future.done():
+                call.outcome = _outcome(call.future, time.monotonic() - call.submitted)
+                call.rivals = tuple(other for other in self._calls.values() if not other.outcome)
+                self._check_files(call.outcome)
+        return [(id, call.outcome) for id, call in self._calls.items() if call.outcome and not self._in_doubt(call)]
+
+    def _in_doubt(self, call: _Call) -> bool:
+        """Whether its output came through a file that a call still under way may turn out to share."""
+        files = call.outcome and call.outcome.files
+        if self._collisions.cleared or not (files and files.exchanged):
+            return False
+        return not all(rival.outcome for rival in call.rivals)
+
+    def _check_files(self, outcome: Outcome) -> None:
+        try:
+            self._collisions.add(outcome.files)
+        except SharedFileError:
+            spoilt = [call.future for call in self._calls.values() if not call.future.cancel()]
+            self._calls = {}
+            if self._executor:  # we cannot kill these calls, and they must not spoil a later run
+                futures.wait(spoilt)
+            raise
 
     def close(self) -> None:
         """Abandon the calls under way."""
-        for future, _ in self._calls.values():
-            future.cancel()
+        self._abandoned.set()
+        for call in self._calls.values():
+            call.future.cancel()
         for worker in self._workers:
             worker.kill()
+        self._guard.close()
 
 
 class _Worker:
@@ -94,22 +165,26 @@ class _Worker:
     It lives no longer than our end of a pipe, its lifeline. A thread of ours waits for each call and times it.
     """
 
-    def __init__(self, pickled: bytes, timeout: float | None) -> None:
-        self._pickled, self._timeout, self.idle = pickled, timeout, True
+    def __init__(self, pickled: bytes, terms: Terms) -> None:
+        self.idle = True
+        self._pickled = pickled
+        self._terms = terms
         self._launch()
 
     def _launch(self) -> futures.Future:
         import loky
 
+        self._mark = processes.new_mark()
         self._thread = futures.ThreadPoolExecutor(1)
         self._lifeline = loky.backend.get_context().Pipe(duplex=False)
-        env = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18", **os.environ}  # or a model that keeps 300 MB restarts at each call
+        # Without the first, a model that keeps 300 MB restarts at each call.
+        env = {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18", **os.environ, self._mark: "1"}
         self._process = loky.ProcessPoolExecutor(1, initializer=_settle_in, initargs=self._lifeline[:1], env=env)
-        return self._process.submit(_load, self._pickled)
+        return self._process.submit(calls.load, self._pickled)
 
     def submit(self, params: Params) -> futures.Future:
         try:
-            ready = self._process.submit(_load, self._pickled)
+            ready = self._process.submit(calls.load, self._pickled)
         except RuntimeError:  # the process has crashed or was killed
             self.kill()
             ready = self._launch()
@@ -119,14 +194,17 @@ class _Worker:
     def _wait(self, ready: futures.Future, params: Params) -> Outcome | bytes:
         try:
             ready.result()  # start-up is not timed
-            return self._process.submit(_call_remotely, self._pickled, params, None).result(self._timeout)
+            future = self._process.submit(calls.call_remotely, calls.call, self._pickled, params, self._terms)
+            return future.result(self._terms.patience)
         except TimeoutError:
             self._process.shutdown(kill_workers=True)
-            return _timed_out(self._timeout)
+            return self._terms.timed_out()
         finally:
             self.idle = True
 
     def kill(self) -> None:
+        if not self.idle:  # loky would kill a Program's guard too, before that has removed the folder
+            processes.kill_marked(self._mark)
         self._process.shutdown(kill_workers=True)
         self._thread.shutdown(wait=False)
         for end in self._lifeline:
@@ -138,30 +216,9 @@ def _outcome(future: futures.Future, elapsed: float) -> Outcome:
         return Outcome(elapsed, reason="cancelled by the executor")
     if error := future.exception():
         crashed = isinstance(error, futures.BrokenExecutor) or type(error).__name__ == "KilledWorker"
-        return Outcome(elapsed, reason="worker crashed" if crashed else _describe(error), error=error)
-    return cloudpickle.loads(result) if isinstance(result := future.result(), bytes) else result
-
-
-def _describe(error: BaseException) -> str:
-    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
-
-
-def _timed_out(timeout: Any) -> Outcome:
-    return Outcome(timeout, reason=f"timed out after {timeout:g} s")
-
-
-def _pickle(model: Model) -> bytes:
-    try:
-        return cloudpickle.dumps((model, uuid.uuid4().hex))  # each pool gets fresh copies from `_load`
-    except Exception as error:
-        remedy = "create locks, open files and connections inside the model"
-        raise TypeError(f"the model cannot be pickled for worker processes ({_describe(error)}): {remedy}") from error
-
-
-def _load(pickled: bytes) -> None:
-    """Unpickle once a thread, so that the model keeps its state, such as a generator, between calls."""
-    if getattr(_loaded, "pickled", None) != pickled:
-        _loaded.model, _loaded.pickled = cloudpickle.loads(pickled)[0], pickled
+        return Outcome(elapsed, reason="worker crashed" if crashed else calls.describe(error), error=error)
+    result = future.result()
+    return cloudpickle.loads(result) if isinstance(result, bytes) else result
 
 
 def _settle_in(lifeline: Any) -> None:
@@ -172,39 +229,3 @@ def _settle_in(lifeline: Any) -> None:
         # A shell waits for each pipe to close: a thread could not act while the model holds the GIL.
         for pipe in (lifeline.fileno(), os.pipe()[0]):
             subprocess.run("exec 3<&0; (read _ <&3; kill -s KILL 0) &", shell=True, stdin=pipe, check=True)
-
-
-def _call(model: Model, params: Params) -> Outcome:
-    start = time.monotonic()
-    try:
-        output = copy.deepcopy(model(dict(params)))  # the model may change its input and reuse its buffer
-    except (Exception, SystemExit) as error:
-        return Outcome(time.monotonic() - start, reason=_describe(error), error=error)
-    return Outcome(time.monotonic() - start, output)
-
-
-def _call_within(model: Model, params: Params, timeout: float | None) -> Outcome:
-    """On an executor a call times itself, as only it knows when it left the queue. A slow one is left behind."""
-    if timeout is None:
-        return _call(model, params)
-    outcomes = []
-    thread = threading.Thread(target=lambda: outcomes.append(_call(model, params)), daemon=True)
-    thread.start()
-    thread.join(timeout)
-    if outcomes:
-        return outcomes[0]
-    _loaded.pickled = None  # the abandoned call goes on using this copy of the model
-    return _timed_out(timeout)
-
-
-def _call_remotely(pickled: bytes, params: Params, timeout: float | None, nonce: str = "") -> bytes:
-    """The pickled outcome. Pickling drops an exception's traceback, so a note carries its text."""
-    _load(pickled)
-    outcome = _call_within(_loaded.model, params, timeout)
-    if error := outcome.error:
-        try:
-            outcome.error = cloudpickle.loads(cloudpickle.dumps(error))
-        except Exception:  # as for any exception class with its own constructor arguments
-            outcome.error = RuntimeError(outcome.reason)
-        outcome.error.add_note("".join(traceback.format_exception(error)))
-    return cloudpickle.dumps(outcome)

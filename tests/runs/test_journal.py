@@ -12,12 +12,14 @@ from hypothesis import given, settings, strategies as st
 from hypothesis.extra.numpy import arrays
 
 import recon_kit as rk
+from recon_kit.problem import as_raw
 from recon_kit.runs.journal import Journal
+from recon_kit.runs.outputs import read
 from recon_kit.runs.records import Output
 
 FIXTURE = (Path(__file__).parents[1] / "fixtures" / "journal_v1.jsonl").read_bytes()
 POINT = {"a": 1.0, "b": 2.0}
-RESULT = Output([1.0, 3.0])
+RESULT = read([1.0, 3.0])
 
 
 @pytest.fixture
@@ -26,31 +28,34 @@ def path(tmp_path):
 
 
 def load(path):
-    return Journal(path, ["a", "b"], (2,))
+    return Journal(path, ["a", "b"])
 
 
 def study_on(path):
     return rk.Study(rk.Problem({"a": (0, 5), "b": (0, 5)}, [1, np.nan], rk.Gaussian(1)), path)
 
 
+def numbers(raw):
+    return raw[""].values.tolist()
+
+
 def states(runs):
     return [(run.id, run.status) for run in runs]
 
 
-def test_version_1_is_read_and_written(path):
+def test_version_1_is_read(path):
     path.write_bytes(FIXTURE)
-    journal = Journal(path, ["b", "a"], (2,))
+    journal = Journal(path, ["b", "a"])
     assert states(journal.finished) == [(1, "failed"), (0, "ok"), (2, "ok")]
     assert states(journal.pending) == [(3, "pending")]
     ok, failed, added, _ = journal.runs
-    assert (ok.params, ok.duration, ok.values.tolist()) == (POINT, 1.5, [1, 3])
-    assert ok.jacobian["b"].tolist() == [0, 1]
+    assert (ok.params, ok.duration, numbers(ok.values)) == (POINT, 1.5, [1, 3])
+    assert numbers(ok.jacobian["b"]) == [0, 1]
     assert failed.reason == "timed out after 5 s"
-    assert added.values[1] == complex(3, -np.inf)
+    assert numbers(added.values)[1] == complex(3, -np.inf)
     path.unlink()
     journal.finish(0, Output(ok.values, ok.jacobian))  # writes everything back
-    written, expected = (list(map(json.loads, text.splitlines())) for text in (path.read_bytes(), FIXTURE))
-    assert written[1:] == expected[3:]
+    assert all(run.same_result(other) for run, other in zip(load(path).runs, journal.runs, strict=True))
 
 
 @settings(derandomize=True, deadline=None, max_examples=40)
@@ -61,11 +66,11 @@ def test_version_1_is_read_and_written(path):
 def test_numbers_round_trip_exactly_as_strict_json(tmp_path_factory, values, a):
     path = tmp_path_factory.mktemp("journal") / "runs.jsonl"
     values = values.T
-    Journal(path, ["a"], values.shape).add({"a": a}, Output(values, {"a": values}))
-    (run,) = Journal(path, ["a"], values.shape).runs
+    Journal(path, ["a"]).add({"a": a}, Output(as_raw(values), {"a": as_raw(values)}))
+    (run,) = Journal(path, ["a"]).runs
     assert run.params == {"a": a}
-    assert repr(run.values.tolist()) == repr(run.jacobian["a"].tolist()) == repr(values.tolist())
-    assert not run.values.flags.writeable
+    assert repr(numbers(run.values)) == repr(numbers(run.jacobian["a"])) == repr(values.tolist())
+    assert not run.values[""].values.flags.writeable
     for line in path.read_bytes().splitlines():
         json.loads(line, parse_constant=pytest.fail)
 
@@ -77,7 +82,7 @@ def test_laws_of_telling(path, stored):
     buffer = np.array([1.0, np.nan])
     study.tell(second.id, buffer)
     (told,) = journal.finished
-    assert not told.values.flags.writeable
+    assert not told.values[""].values.flags.writeable
     buffer[0] = 9
     study.tell(second.id, [1, np.nan])
     assert journal.finished == [told]
@@ -132,14 +137,18 @@ def test_a_cut_at_any_byte_keeps_every_whole_record(path, monkeypatch):
         (FIXTURE + b"[]\n", "line 8"),
         (FIXTURE + FIXTURE.splitlines()[4].replace(b"3.0", b"4.0"), "line 8.*contradicts"),
         (FIXTURE + b'{"id":3,,}\n', "line 8"),
-        (FIXTURE.replace(b'"version":1', b'"version":2'), "version 2.*upgrade"),
+        (FIXTURE.replace(b'"version":1', b'"version":3'), "version 3.*upgrade"),
         (FIXTURE.replace(b'["a","b"]', b'["a","c"]'), r"\['a', 'c'\].*\['a', 'b'\]"),
-        (FIXTURE.replace(b"[2]", b"[1,2]"), r"\(1, 2\).*\(2,\)"),
+        (FIXTURE + b'{"id":3,,}', "line 8"),
+        (FIXTURE[:-1] + FIXTURE.splitlines()[-1], "line 7"),
+        (FIXTURE + b'{"id":4,"sta' + FIXTURE.splitlines()[-1], "line 8"),
+        (FIXTURE.replace(b"\n", b" "), "line 1"),
+        (FIXTURE.decode().encode("utf-16"), "UTF-8"),
         (b"x,y", "not a recon_kit journal"),
         (b'{"x": 1}\n', "not a recon_kit journal"),
         (b"\x89PNG\r\n", "not a recon_kit journal"),
     ],
-    ids=range(11),
+    ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_files_that_do_not_fit_are_refused_untouched(path, content, cause):
     path.write_bytes(content)
@@ -148,26 +157,16 @@ def test_files_that_do_not_fit_are_refused_untouched(path, content, cause):
     assert path.read_bytes() == content
 
 
-def test_the_shape_may_change_until_the_first_result(path):
-    wrong = Journal(path, ["a", "b"], (3,))
-    run = wrong.ask(POINT)
-    before = path.read_bytes()
-    load(path).finish(run.id, RESULT)
-    assert path.read_bytes().startswith(before)
-    assert states(load(path).runs) == [(0, "ok")]
-    with pytest.raises(ValueError, match="shape"):
-        wrong.refresh()
-
-
 @pytest.mark.parametrize(
     "resaved",
     [
         b"\xef\xbb\xbf" + FIXTURE.replace(b"\n", b" \r\n\r\n").rstrip(),
+        FIXTURE.replace(b"\n", b"\r"),
         FIXTURE.rstrip(),
         FIXTURE + b'{"id":4,"sta\n',
         b"".join(FIXTURE.splitlines(keepends=True)[:3]),
     ],
-    ids=["windows", "no final newline", "torn", "stale buffer"],
+    ids=["windows", "CR alone", "no final newline", "torn", "stale buffer"],
 )
 def test_an_editor_saves_the_file_while_it_is_open(path, resaved):
     path.write_bytes(FIXTURE)
@@ -192,7 +191,7 @@ def test_an_id_that_two_writers_asked_for_is_refused(path):
     journal = load(path)
     path.write_bytes(b"".join(FIXTURE.splitlines(keepends=True)[:-1]))
     load(path).ask(POINT)
-    with pytest.raises(ValueError, match=r"line 7.*contradicts"):
+    with pytest.raises(ValueError, match=r"line 8.*contradicts"):
         journal.refresh()
 
 
@@ -234,35 +233,35 @@ def test_a_full_disk_or_an_interrupt_loses_nothing(path, monkeypatch, error, wri
     assert states(journal.finished) == [(1, "ok")]
     if isinstance(error, KeyboardInterrupt):
         assert states(load(path).finished) == [(1, "ok")]
-    load(path).add({"a": 0, "b": 0}, Output([0, 0]))  # may take the unsaved run's id
+    load(path).add({"a": 0, "b": 0}, read([0, 0]))  # may take the unsaved run's id
     journal.ask(POINT)
     assert states(load(path).runs) == states(journal.runs)
     for view in (journal, load(path)):
-        assert sorted(run.values.tolist() for run in view.finished) == [[0, 0], [1, 3]]
+        assert sorted(numbers(run.values) for run in view.finished) == [[0, 0], [1, 3]]
 
 
 def test_concurrent_writers_get_distinct_ids(path):
     def write(a):
         journal = load(path)
         for b in range(15):
-            journal.finish(journal.ask({"a": a, "b": b}).id, Output([a, b]))
+            journal.finish(journal.ask({"a": a, "b": b}).id, read([a, b]))
 
     watcher = load(path)
     with ThreadPoolExecutor(3) as executor:
         list(executor.map(write, range(3)))
     watcher.refresh()
     assert states(watcher.runs) == [(id, "ok") for id in range(45)]
-    assert all(run.values.tolist() == list(run.params.values()) for run in watcher.runs)
+    assert all(numbers(run.values) == list(run.params.values()) for run in watcher.runs)
 
 
 def test_killed_writers_lose_no_acknowledged_run(path):
     script = """
 import sys
-from recon_kit import Output
+from recon_kit.runs.outputs import read
 from recon_kit.runs.journal import Journal
-journal = Journal(sys.argv[1], ["a", "b"], (2,))
+journal = Journal(sys.argv[1], ["a", "b"])
 while True:
-    journal.add({"a": 1, "b": 2}, Output([1.0, 3.0]))
+    journal.add({"a": 1, "b": 2}, read([1.0, 3.0]))
     print(journal.finished[-1].id, flush=True)
 """
     command = [sys.executable, "-c", script, path]
