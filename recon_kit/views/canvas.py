@@ -1,11 +1,13 @@
 """Figures that need no pyplot, and what all plots share: colours, literal labels and a check of arguments."""
 
+import re
+import textwrap
 import threading
 from collections.abc import Mapping
 from io import BytesIO
 from typing import Any
 
-from matplotlib import figure
+from matplotlib import figure, rcParams
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from PIL import Image
 
@@ -16,7 +18,8 @@ from ..study import Study
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#E69F00", "#CC79A7", "#56B4E9")
 BLUE, VERMILION, GREEN, ORANGE = COLOURS[:4]
-BELOW: dict[str, Any] = {"loc": "outside lower center", "ncols": 4, "fontsize": 9, "frameon": False}  # a legend
+GREY = "0.5"  # shows on white and on black alike
+LEGEND_BELOW: dict[str, Any] = {"loc": "outside lower center", "ncols": 4, "fontsize": 9, "frameon": False}
 DRAWING = threading.RLock()  # matplotlib's font and formula caches are shared by all threads
 Posteriors = Mapping[str, Posterior]  # by their labels
 
@@ -30,7 +33,8 @@ class Figure(figure.Figure):
             canvas = self.canvas if isinstance(self.canvas, FigureCanvasAgg) else FigureCanvasAgg(self)
             pixels, size = canvas.print_to_buffer()
         picture = Image.frombytes("RGBA", size, pixels).convert("RGB")
-        picture.quantize(method=Image.Quantize.FASTOCTREE).save(file := BytesIO(), "png")
+        file = BytesIO()
+        picture.quantize(method=Image.Quantize.FASTOCTREE).save(file, "png")
         return file.getvalue()
 
     _repr_png_ = png
@@ -40,6 +44,11 @@ class Figure(figure.Figure):
         if failed := [label for label, post in posts.items() if not post.converged]:
             which = literal(", ".join(failed)) if len(posts) > 1 else "do not quote these numbers"
             self.suptitle(f"NOT CONVERGED: {which}", color=VERMILION, fontweight="bold", fontsize=10, wrap=True)
+
+
+def ink() -> Any:
+    """The colour of text in the current style, which is not black on a dark one."""
+    return rcParams["text.color"]
 
 
 def require(value: object, kind: type, user: str) -> None:
@@ -54,10 +63,26 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def caption(problem: Problem, name: str, value: str = "") -> str:
-    """As "width (nm)", or with a value as "width = 3 nm". A derived quantity has neither label nor unit."""
-    parameter = problem.parameters.get(name)
-    label, unit = (parameter.label or name, parameter.unit) if parameter else (name, "")
-    if value:
-        return f"{label} = {value} {unit}".rstrip()
+def wrapped(text: str, width: int) -> str:
+    """A literal label in lines of at most `width` letters, broken at spaces or underscores where it has them."""
+    lines = [""]
+    for word in re.split(r"(?<=[ _])", text):
+        if len((lines[-1] + word).rstrip()) <= width:
+            lines[-1] += word
+        else:
+            lines += textwrap.wrap(word, width, drop_whitespace=False)
+    return literal("\n".join(line.strip() for line in lines if line.strip()))
+
+
+def label_and_unit(source: Problem | Posterior, name: str) -> tuple[str, str]:
+    """Of a parameter, or of a quantity that was derived from a posterior."""
+    problem = source.problem if isinstance(source, Posterior) else source
+    if parameter := problem.parameters.get(name):
+        return parameter.label or name, parameter.unit
+    return name, getattr(source, "units", {}).get(name, "")
+
+
+def caption(source: Problem | Posterior, name: str) -> str:
+    """As "width (nm)"."""
+    label, unit = label_and_unit(source, name)
     return f"{label} ({unit})" if unit else label

@@ -1,44 +1,81 @@
 """Data of any shape beside a model's output: the picture that `plot.fit` and the panels share."""
 
+from collections.abc import Sequence
+from math import ceil
 from typing import Any
 
 import numpy as np
 from matplotlib.colors import LogNorm, Normalize
-from matplotlib.figure import FigureBase
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from pandas import DataFrame, RangeIndex
 
-from ..problem import Array, Problem
-from .canvas import BELOW, BLUE, COLOURS, literal
+from ..problem import Array, Dataset, Problem
+from .canvas import BLUE, COLOURS, GREY, LEGEND_BELOW, ink, literal, wrapped
+from .comparison import Band
 
 RESIDUAL = "residual / σ"
-HATCHED: dict[str, Any] = {"facecolor": "none", "edgecolor": "0.4", "hatch": "////", "lw": 0}
+HATCHED: dict[str, Any] = {"facecolor": "none", "edgecolor": GREY, "hatch": "////", "lw": 0}
+MANY_POINTS = 2000  # more than a plot has pixels across: they are rasterised, and a band is drawn as its envelope
+STEEP = 100  # positive data whose largest is this many medians would lie flat on a linear axis
+LETTERS = 24  # of a line of a y label
+
+
+def grid_of(problem: Problem, names: Sequence[str]) -> tuple[int, int]:
+    """The rows and columns in which these data sets are drawn. Complex data need a whole row."""
+    single = len(names) == 1 or any(problem.datasets[name].likelihood.complex for name in names)
+    columns = 1 if single else 2
+    return ceil(len(names) / columns), columns
+
+
+def draw_data(
+    figure: Any, problem: Problem, names: Sequence[str], curve: str, band: str = "", doubt: str = ""
+) -> dict[str, "Curves"]:
+    """The `Curves` of these data sets, over one legend, which calls the curve and the bands by the names given."""
+    cells = figure.subfigures(*grid_of(problem, names), squeeze=False).flat if len(names) > 1 else [figure]
+    drawn = {name: Curves(cell, problem.datasets[name], curve, name) for name, cell in zip(names, cells)}
+    if with_lines := [curves for curves in drawn.values() if not curves.images]:
+        colour = GREY if any(len(curves.series) > 1 for curves in with_lines) else BLUE  # colours tell series apart
+        keys = [
+            Line2D([], [], color=ink(), ls="", marker="o", ms=4, label="data"),
+            Line2D([], [], color=colour, label=curve),
+            Patch(color=colour, alpha=0.25, lw=0, label=band),
+            Patch(label=doubt, **HATCHED),
+        ]
+        figure.legend(handles=[key for key in keys if key.get_label()], columnspacing=1, **LEGEND_BELOW)
+    return drawn
 
 
 class Curves:
-    """Draws the data once; `show` then draws or replaces the model's output.
+    """Draws one data set once; `show` then draws or replaces the model's output.
 
-    Complex data get a column for each part. Up to six series are curves, and more are images.
+    Complex data get a column for each part. Up to six series are curves, and more are `images`.
     """
 
-    def __init__(self, figure: FigureBase, problem: Problem, curve: str, band: str = "", doubt: str = ""):
-        self._likelihood, self._drawn = problem.likelihood, list[Any]()
-        self._lines, self._x, series = _series(problem)
-        self._images = len(series) > len(COLOURS) and self._x.shape[1] > 1
-        data = np.where(problem.likelihood.observed[self._lines], self._parts(problem.data), np.nan)
-        heights = [1, 1, 1] if self._images else [3, 1]
+    def __init__(self, figure: Any, dataset: Dataset, curve: str, title: str = "") -> None:
+        self._likelihood = dataset.likelihood
+        self._drawn: list[Any] = []
+        self._lines, self._x, self.series = _series(dataset)
+        self.images = len(self.series) > len(COLOURS) and self._x.shape[1] > 1
+        self._log = dataset.noise.log or _is_steep(dataset)
+        data = np.where(dataset.likelihood.observed[self._lines], self._parts(dataset.data), np.nan)
+        heights = [1, 1, 1] if self.images else [3, 1]
         self.axes: Any = figure.subplots(len(heights), len(data), sharex=True, squeeze=False, height_ratios=heights)
-        parts = [", real part", ", imaginary part"] if problem.likelihood.complex else [""]
+        parts = ["real part", "imaginary part"] if dataset.likelihood.complex else [""]
+        name = dataset.y_label or "data"
         for column, values, part in zip(self.axes.T, data, parts):
-            column[-1].set_xlabel(literal(problem.x_label or ("index" if problem.x is None else "x")))
-            name = literal(problem.y_label or "data") + part
-            if self._images:
-                self._draw_images(column, values, [name, curve, RESIDUAL], series)
+            column[0].set_title(wrapped(", ".join(filter(None, [title, part])), 32), fontsize=10)
+            column[-1].set_xlabel(wrapped(dataset.x_label or ("index" if dataset.x is None else "x"), 32))
+            if self.images:
+                self._draw_images(column, values, [name, curve, RESIDUAL])
             else:
                 self._draw_points(column, values, name)
-        if not self._images:
-            figure.legend(handles=_keys(series, curve, band, doubt), **BELOW)
+        for axes in self.axes.flat:
+            axes.tick_params(labelsize=8)
+        if len(self.series) > 1 and not self.images:
+            keys = [Patch(color=colour, label=name) for colour, name in zip(COLOURS, self.series)]
+            # Not "best", which would jump about as the curve moves, and is slow for many points.
+            self.axes[0, -1].legend(handles=keys, loc="upper right", fontsize=8, framealpha=0.5, handlelength=1)
 
     def _parts(self, values: Array) -> Array:
         """Values shaped like the data, as (parts, series, points)."""
@@ -46,77 +83,105 @@ class Curves:
 
     def _draw_points(self, column: Any, data: Array, name: str) -> None:
         size = float(np.clip(40 / np.sqrt(data.size), 0.8, 4))
-        self._dots = {"ls": "", "marker": "o", "ms": size, "mew": 0, "rasterized": data.size > 2000}
-        for x, y, colour in zip(self._x, data, COLOURS if len(data) > 1 else ["black"]):
-            column[0].plot(x, y, color=colour, **self._dots)
-        column[0].set(ylabel=name, yscale="log" if self._likelihood.noise.log else "linear")
-        column[1].set_ylabel(RESIDUAL)
-        column[1].axhspan(-2, 2, color="0.92", lw=0)
-        column[1].axhline(0, color="0.5", lw=0.8)
+        self._dots = {"ls": "", "marker": "o", "ms": size, "mew": 0, "rasterized": data.size > MANY_POINTS}
+        top, bottom = column
+        for x, y, colour in zip(self._x, data, COLOURS if len(data) > 1 else [ink()]):
+            top.plot(x, y, color=colour, **self._dots)
+        top.set(ylabel=wrapped(name, LETTERS), yscale="log" if self._log else "linear")
+        bottom.set_ylabel(RESIDUAL, fontsize=9)
+        bottom.ticklabel_format(axis="y", scilimits=(-3, 4))  # a panel's margins stay as they are for a wild misfit
+        bottom.axhspan(-2, 2, color=GREY, alpha=0.16, lw=0)
+        bottom.axhline(0, color=GREY, lw=0.8)
 
-    def _draw_images(self, column: Any, data: Array, names: list[str], series: list[str]) -> None:
-        x, scale = self._x[0], LogNorm() if self._likelihood.noise.log else Normalize()
+    def _draw_images(self, column: Any, data: Array, names: list[str]) -> None:
+        x = self._x[0]
         if not (self._x == x).all():  # each series has its own x
             x = np.arange(len(x))
             column[-1].set_xlabel("index, in the order of x")
-        rows, every = np.arange(len(data)), 1 + len(data) // 8
+        rows = np.arange(len(data))
+        every = 1 + len(data) // 8
+        scale = LogNorm() if self._log else Normalize()
         styles = [(scale, "viridis"), (scale, "viridis"), (Normalize(-4, 4), "RdBu_r")]
         for axes, name, (norm, colours) in zip(column, names, styles):
             mesh = axes.pcolormesh(x, rows, data, norm=norm, cmap=colours, rasterized=True, visible=axes is column[0])
-            axes.figure.colorbar(mesh, label=name, aspect=10, extend="both")
-            axes.set_yticks(rows[::every], series[::every], fontsize=8)
+            bar = axes.figure.colorbar(mesh, aspect=10, extend="both")
+            bar.set_label(wrapped(name, 16), fontsize=9)
+            bar.ax.tick_params(labelsize=8)
+            axes.set_yticks(rows[::every], self.series[::every] if axes in self.axes[:, 0] else [])
 
-    def show(self, curve: Array, residuals: Array, band: Any = (), doubt: Any = ()) -> None:
-        """`band` and the hatched `doubt` are pairs (low, high). All arrays are shaped like the data."""
+    def clear(self) -> None:
+        """Leave the data alone."""
         while self._drawn:
             self._drawn.pop().remove()
+        if self.images:
+            for axes in self.axes[1:].flat:
+                axes.collections[0].set_visible(False)
+
+    def show(self, curve: Array, residuals: Array, band: Band | None = None, doubt: Band | None = None) -> None:
+        """The `doubt` is hatched. All arrays are shaped like the data."""
+        self.clear()
+        curve = curve + self._turns(curve)
         for part, (column, f, z) in enumerate(zip(self.axes.T, self._parts(curve), self._parts(residuals))):
-            if self._images:
+            if self.images:
                 for axes, values in zip(column[1:], (f, z)):
                     axes.collections[0].set(array=values, visible=True)
                 continue
+            top, bottom = column
             for x, y, miss, colour in zip(self._x, f, z, COLOURS):
-                self._drawn += column[0].plot(x, y, color=colour, lw=1.3, marker="_" * (len(x) == 1), zorder=3)
-                self._drawn += column[1].plot(x, miss, color=colour, **self._dots)
+                marker = "_" if len(x) == 1 else ""
+                self._drawn += top.plot(*self._cut_at_seams(x, y), color=colour, lw=1.3, marker=marker, zorder=3)
+                self._drawn += bottom.plot(x, miss, color=colour, **self._dots)
             for axes in column:
                 axes.relim()  # forgets the last output; a band adds its own limits
-            for edges, style in ((band, {}), (doubt, HATCHED)):
-                if len(edges):
-                    self._fill(column[0], *(self._parts(edge)[part] for edge in edges), style=style)
+            for edges, style in ((band, None), (doubt, HATCHED)):
+                if edges is not None:
+                    turns = self._turns((edges[0] + edges[1]) / 2)
+                    low, high = (self._parts(edge + turns)[part] for edge in edges)
+                    self._fill(top, low, high, style)
 
-    def _fill(self, axes: Any, *edges: Array, style: dict[str, Any]) -> None:
-        for x, low, high, colour in zip(self._x, *edges, COLOURS):
+    def _turns(self, values: Array) -> Any:
+        """The whole periods that bring an output that wraps next to the data."""
+        if self._likelihood.period is None:
+            return 0
+        flat = values.ravel()
+        return (self._likelihood.unwrap(flat) - flat).reshape(values.shape)
+
+    def _cut_at_seams(self, x: Array, *curves: Array) -> Array:
+        """x and the curves as rows, with a gap where an output wraps, so that no line crosses the plot."""
+        jumps = np.abs(np.diff(np.mean(curves, axis=0))) > (self._likelihood.period or np.inf) / 2
+        return np.insert(np.array([x, *curves], float), np.flatnonzero(jumps) + 1, np.nan, axis=1)
+
+    def _fill(self, axes: Any, lows: Array, highs: Array, style: dict[str, Any] | None) -> None:
+        for x, low, high, colour in zip(self._x, lows, highs, COLOURS):
             if len(x) == 1:
-                x, low, high = x + np.array([-0.05, 0.05]), low.repeat(2), high.repeat(2)
-            elif len(x) > 2000:  # the envelope looks the same, and a jagged polygon is slow to fill
-                starts = np.linspace(0, len(x) - 1, 1000).astype(int)
-                x, low, high = x[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts)
-            self._drawn.append(axes.fill_between(x, low, high, **style or {"color": colour, "alpha": 0.25, "lw": 0}))
+                edges = (x + np.array([-0.05, 0.05]), low.repeat(2), high.repeat(2))
+            elif len(x) > MANY_POINTS:  # the envelope looks the same, and a jagged polygon is slow to fill
+                starts = np.linspace(0, len(x) - 1, MANY_POINTS // 2).astype(int)
+                edges = (x[starts], np.fmin.reduceat(low, starts), np.fmax.reduceat(high, starts))
+            else:
+                edges = (x, low, high)
+            look = style or {"color": colour, "alpha": 0.25, "lw": 0}
+            self._drawn.append(axes.fill_between(*self._cut_at_seams(*edges), **look))
 
 
-def _series(problem: Problem) -> tuple[Array, Array, list[str]]:
+def _is_steep(dataset: Dataset) -> bool:
+    if dataset.likelihood.complex or dataset.period:
+        return False
+    return bool(np.nanmin(dataset.data) > 0 and np.nanmax(dataset.data) > STEEP * np.nanmedian(dataset.data))
+
+
+def _series(dataset: Dataset) -> tuple[Array, Array, list[str]]:
     """The channels as (parts, series, points) in the order of x; each series' x; and its name."""
-    lines, data = problem.likelihood.lines, problem.arguments["data"]
-    lines = lines.reshape(2 if problem.likelihood.complex else 1, -1, lines.shape[1])
-    x = np.arange(lines.shape[2]) if problem.x is None else problem.x
+    lines = dataset.likelihood.lines
+    lines = lines.reshape(2 if dataset.likelihood.complex else 1, -1, lines.shape[1])
+    x = np.arange(lines.shape[2]) if dataset.x is None else dataset.x
     if x.ndim != 1:  # each series has its own
         x = x.ravel()[lines[0]]
         lines = np.take_along_axis(lines, x.argsort()[None], axis=2)
     names = [f"series {i}" for i in range(lines.shape[1])]
-    if isinstance(data, DataFrame):
-        labels = data.index if np.ptp(lines[0, 0]) < data.shape[1] else data.columns  # is a series a row?
-        names = names if isinstance(labels, RangeIndex) else [literal(label) for label in labels]
+    if isinstance(data := dataset.arguments["data"], DataFrame):
+        by_rows = np.ptp(lines[0, 0]) < data.shape[1]
+        labels = data.index if by_rows else data.columns
+        if not isinstance(labels, RangeIndex):
+            names = [literal(label) for label in labels]
     return lines, np.broadcast_to(np.sort(x), lines.shape[1:]), names
-
-
-def _keys(series: list[str], curve: str, band: str, doubt: str) -> list[Any]:
-    """The legend's entries. With several series, colours tell them apart and the other entries are grey."""
-    colour = "0.3" if len(series) > 1 else BLUE
-    keys = [
-        Line2D([], [], color="black", ls="", marker="o", ms=4, label="data"),
-        Line2D([], [], color=colour, label=curve),
-        Patch(color=colour, alpha=0.25, lw=0, label=band),
-        Patch(label=doubt, **HATCHED),
-        *(Patch(color=own, label=name) for own, name in zip(COLOURS, series) if len(series) > 1),
-    ]
-    return [key for key in keys if key.get_label()]

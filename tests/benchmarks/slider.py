@@ -16,9 +16,11 @@ LIMIT = 1.5
 
 def timings(panel, moves=40):
     """Median seconds of both, taken in turns so that the machine's load affects them alike."""
-    slider, seconds = next(iter(panel.sliders.values())), []
+    slider = next(iter(panel.sliders.values()))
+    seconds = []
     for value in slider.value * np.linspace(1.001, 1.05, moves):
-        picture, start = panel.image.value, perf_counter()
+        picture = panel.image.value
+        start = perf_counter()
         slider.value = value
         moved = perf_counter()
         panel.figure.savefig(BytesIO(), format="png")
@@ -38,7 +40,8 @@ def spectrum(channels):
 
 
 def main():
-    tutorial, ratios = rk.examples.tutorial(), []
+    tutorial = rk.examples.tutorial()
+    ratios = []
     cases = {"tutorial": (tutorial.problem, tutorial.model), "20,000 channels": spectrum(20_000)}
     for name, (problem, model) in cases.items():
         study = rk.Study(problem, None).run(model, 60, progress=False)

@@ -1,6 +1,7 @@
 """Plots, read back from their artists, and the command line."""
 
 import gc
+import itertools
 import subprocess
 import sys
 import weakref
@@ -10,6 +11,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from hypothesis import given, settings, strategies as st
+from matplotlib import style
+from matplotlib.colors import same_color
 from matplotlib.text import Text
 from PIL import Image
 
@@ -17,7 +20,8 @@ import recon_kit as rk
 from recon_kit.__main__ import main
 from recon_kit.views.canvas import Figure
 from recon_kit.views.curves import Curves
-from recon_kit.views.marginals import contours, estimate
+from recon_kit.views.marginals import estimate
+from recon_kit.views.triangle import contours
 
 X = np.linspace(0, 1, 21)
 LABEL = r"<script> 50% $ and \oops{ $"
@@ -77,7 +81,7 @@ def test_series_follow_x_whatever_its_order_and_axis(series, points, transposed,
     x = np.array(random.sample(range(points), points), float)
     data = 100 * np.arange(series)[:, None] + x
     data, expected = data.T if transposed else data, np.sort(data)
-    curves = Curves(Figure(layout="constrained"), rk.Problem(BOUNDS, data, x=x), "model")
+    curves = Curves(Figure(layout="constrained"), rk.Dataset(data, x=x), "model")
     curves.show(data, 0 * data)
     curves.show(data + 0.5, 0 * data)
     if series > 6:
@@ -92,7 +96,7 @@ def test_series_follow_x_whatever_its_order_and_axis(series, points, transposed,
 def test_series_take_the_names_of_a_data_frame(names, transposed):
     table = pd.DataFrame({name: X + i for i, name in enumerate(names)})
     figure = Figure(layout="constrained")
-    Curves(figure, rk.Problem(BOUNDS, table.T if transposed else table, x=X), "model")
+    Curves(figure, rk.Dataset(table.T if transposed else table, x=X), "model")
     written = texts(figure).replace(r"\$", "$")
     assert set(names) <= set(written.splitlines()) and "series" not in written
 
@@ -143,6 +147,55 @@ def test_corner_shows_the_digits_of_tiny_and_offset_values(post):
         np.testing.assert_allclose(ticks, axes.get_xticks(), rtol=0, atol=1e-3 * np.ptp(axes.get_xlim()))
 
 
+def test_corner_has_the_grid_of_the_corner_package(post):
+    import corner
+
+    figure = rk.plot.corner(post)
+    corner.overplot_points(figure, [[1.0, 2.0]])
+    assert figure.axes[2].lines[-1].get_xydata().tolist() == [[1, 2]]
+    outline = figure.axes[0].patches[0].get_xy()
+    assert outline[:, 1].sum() / 2 == pytest.approx(1, abs=0.01)  # each bin has two corners
+
+
+def test_contours_of_separate_modes_are_as_wide_as_their_samples():
+    post = exact({"a": (-3, 3), "b": (0, 5)}, 1.96 + 2 * X, lambda p: p["a"] ** 2 + p["b"] * X, sigma=0.033)
+    sd = np.abs(post["a"]).std()
+    assert sd == pytest.approx(0.005, rel=0.1)
+    outlines = [each.get_paths()[0].vertices[:, 0] for each in rk.plot.corner(post).axes[2].collections[1::2]]
+    assert sorted(np.median(a) for a in outlines) == pytest.approx([-1.4, 1.4], abs=sd)
+    assert [np.ptp(a) for a in outlines] == pytest.approx([2 * 2.448 * sd] * 2, rel=0.15)  # of a normal in 2-D
+
+
+def test_a_long_tail_gets_a_log_axis_and_keeps_its_digits(post):
+    derived = post.derive(rate=lambda p: 1e-4 * np.exp(4 * (p["b"] - 2) / 0.07208))
+    figure = rk.plot.corner(derived, names=["rate"])
+    _, _, median, low, _, high = titles(figure)[0].split()
+    assert figure.axes[0].get_xscale() == "log"
+    assert [float(low), float(median), float(high)] == pytest.approx(
+        np.quantile(derived["rate"], [0.16, 0.5, 0.84]), rel=0.06
+    )
+
+
+def test_long_labels_do_not_overprint(post):
+    names = [f"thickness_of_the_oxide_layer{i:02}" for i in range(8)]  # from 8 on, the panels have their least size
+    derived = post.derive(**dict.fromkeys(names, lambda p: p["a"]))
+    for figure in (rk.plot.corner(derived, names=names), rk.plot.chains(derived, names=names)):
+        figure.png()
+        labels = [axis.label for axes in figure.axes for axis in (axes.xaxis, axes.yaxis) if axis.label.get_text()]
+        assert set(names) <= {label.get_text().replace("\n", "") for label in labels}
+        boxes = [label.get_window_extent() for label in labels]
+        assert not any(one.overlaps(other) for one, other in itertools.combinations(boxes, 2))
+        assert all(figure.bbox.contains(*point) for box in boxes for point in box.corners())
+
+
+def test_nothing_is_black_on_a_dark_style(post):
+    with style.context("dark_background"):
+        for figure in (rk.plot.fit(post), rk.plot.chains(post), rk.plot.corner(post, truths=[1, 2])):
+            lines = [line for axes in figure.axes for line in axes.lines]
+            words = [text for text in figure.findobj(Text) if text.get_text()]
+            assert lines and not any(same_color(artist.get_color(), "black") for artist in lines + words)
+
+
 def test_corner_overlays_share_axes_and_take_dicts(post):
     other = exact(BOUNDS, 2 + X, line).derive(total=lambda p: p["a"] + p["b"])
     figure = rk.plot.corner({"first": post, "_second": other}, truths={"a": 3})
@@ -156,7 +209,7 @@ def test_corner_overlays_share_axes_and_take_dicts(post):
 def test_corner_takes_a_log_axis_only_where_it_helps():
     parameters = {"a": rk.Parameter(0.1, 5, log=True), "b": 2, "unused": rk.Parameter(1, 1000, log=True)}
     post = exact(parameters, 1 + 2 * X, line)
-    assert [axes.get_xscale() for axes in rk.plot.corner(post).axes] == ["linear", "linear", "log"]
+    assert [axes.get_xscale() for axes in rk.plot.corner(post).axes[-2:]] == ["linear", "log"]
     (single,) = rk.plot.corner(post, names=["unused"], truths=[30]).axes
     assert (single.get_xscale(), single.get_xlabel()) == ("log", "unused")
 

@@ -1,8 +1,13 @@
 """The report, parsed, against the closed-form posterior of a straight line."""
 
+from base64 import b64decode
+from io import BytesIO
+
 import numpy as np
 import pytest
 from bs4 import BeautifulSoup
+from matplotlib import style
+from PIL import Image
 
 import recon_kit as rk
 
@@ -33,8 +38,8 @@ def table(page, section):
 
 
 def test_the_numbers_are_those_of_the_closed_form(page):
-    _, mean, sd, interval, best, _ = table(page, "estimates")["b"]
-    assert [float(mean), float(sd), float(best)] == pytest.approx([2, 0.07208, 2], abs=0.005)
+    median, sd, _, interval, best, _ = table(page, "estimates")["b"]
+    assert [float(median), float(sd), float(best)] == pytest.approx([2, 0.07208, 2], abs=0.005)
     assert [float(end) for end in interval.split(" to ")] == pytest.approx([1.859, 2.141], abs=0.012)
     assert float(table(page, "correlations")["a"][1]) == pytest.approx(-0.8554, abs=0.02)
     sd, surrogate, sampler, combined = (float(cell.split()[0]) for cell in table(page, "budget")["b"][:4])
@@ -54,7 +59,27 @@ def test_it_holds_verdict_checks_priors_seed_and_versions(page, post):
 def test_it_is_self_contained_and_labels_stay_text(page):
     assert [tag["src"][:15] for tag in page.select("[src]")] == ["data:image/png;"] * 3
     assert not page.select("script, link, [href]")
-    assert page.title.text == page.h1.text == table(page, "estimates")["a"][0] == LABEL
+    assert page.title.text == page.h1.text == table(page, "estimates")[f"a: {LABEL}"][-1] == LABEL
+
+
+def added(f, c):
+    return np.hypot(0.05, c["s"])
+
+
+def test_it_spells_out_the_error_model_and_lists_modes_apart(tmp_path):
+    noise = rk.Gaussian(added, {"s": (0.01, 0.1)}, correlation=0.01)
+    problem = rk.Problem({"a": (-3, 3)}, 1.96 + 0 * X, noise, x=X, constraints=[lambda p: p["a"] < 2])
+    with style.context("dark_background"):
+        page = parsed(rk.sample(problem, lambda p: p["a"] ** 2 + 0 * X, ess=500, vectorized=True), tmp_path)
+    assert "normal, with standard deviation added(f, s), and correlate by" in page.select_one("#priors").text
+    assert [code.text for code in page("pre")] == [
+        "def added(f, c):\n    return np.hypot(0.05, c['s'])",
+        "lambda p: p['a'] < 2",
+    ]
+    medians = [float(body.tr("td")[1].text) for body in page.select("#estimates tbody")]
+    assert sorted(medians) == pytest.approx([-1.4, 1.4], abs=0.002)
+    picture = Image.open(BytesIO(b64decode(page.img["src"].partition(",")[2])))
+    assert min(picture.convert("RGB").getpixel((0, 0))) > 250  # paper is white
 
 
 def test_it_opens_with_a_failure(tmp_path):

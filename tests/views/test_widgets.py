@@ -10,6 +10,7 @@ from hypothesis import given, settings, strategies as st
 from scipy import stats
 
 import recon_kit as rk
+from recon_kit.views.widgets.slider import Slider
 
 X = np.linspace(0, 1, 21)
 DESIGN = np.column_stack([np.ones(21), X])
@@ -62,15 +63,79 @@ def test_explore_calls_the_model_only_for_its_own_parameters():
     panel.sliders["sigma"].value = 0.2
     assert model.calls == 1 and panel.image.value != picture
     assert panel.log_posterior - before == pytest.approx(-21 * np.log(2))
-    assert type(panel.sliders["sigma"]).__name__ == "FloatLogSlider"
+    panel.sliders["sigma"].track.value = 250
+    assert panel.values["sigma"] == pytest.approx(10**-1.5, rel=1e-3)
     panel.sliders["a"].value = 2
-    assert model.calls == 2
+    assert model.calls == panel.calls == 2 and "2 calls" in repr(panel)
+
+
+@settings(derandomize=True, deadline=None, max_examples=30)
+@given(st.floats(-1e9, 1e9), st.floats(0, 1), st.integers(-12, 12))
+def test_a_slider_keeps_and_shows_its_value(offset, place, exponent):
+    width = 10.0**exponent
+    parameter = rk.Parameter(offset * width, (offset + 1) * width)
+    value = float(parameter.from_unit(place))
+    slider = Slider("a", parameter, parameter.low)
+    slider.box.value = repr(value)
+    assert slider.value == value and slider.track.value == pytest.approx(1000 * place, abs=0.51)
+    slider.track.value = position = (slider.track.value + 333) % 1000
+    assert float(slider.box.value) == pytest.approx(slider.value, rel=0, abs=1e-4 * width)
+    assert parameter.to_unit(slider.value) == pytest.approx(position / 1000, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("periodic", "text", "value"), [(False, "abc", 1), (False, "nan", 1), (False, "9", 5), (True, "−1.5", 3.5)]
+)
+def test_a_slider_shows_the_value_in_force(periodic, text, value):
+    slider = Slider("a", rk.Parameter(0, 5, periodic=periodic), 1)
+    slider.box.value = text
+    assert slider.value == float(slider.box.value) == value
+
+
+def test_sliders_span_the_posterior_and_give_a_start(study):
+    panel = rk.widgets.explore(PROBLEM, study, start={"a": 4.000000000123})
+    panel.span.value = "posterior"
+    assert panel.values["a"] == 4.000000000123 and panel.sliders["a"].track.value == 1000
+    panel.sliders["a"].track.value = 0
+    assert panel.values["a"] == pytest.approx(1 - 3.5 * 0.04213, abs=0.02)
+    panel.span.value = "bounds"
+    assert panel.sliders["a"].track.value == round(200 * panel.values["a"])
+    assert panel.start == panel.values
+
+
+def test_explore_counts_and_stops_its_search_for_the_map():
+    model = Gated(opened=True)
+    panel = rk.widgets.explore(PROBLEM, model)
+    model.open.clear()
+    model.entered.clear()
+    panel.buttons["map"].click()
+    assert model.entered.wait(PATIENCE) and panel.sliders["a"].track.disabled
+    panel.buttons["stop"].click()
+    model.open.set()
+    with pytest.raises(InterruptedError, match="after 1 call"):
+        panel.wait(PATIENCE)
+    assert model.calls == panel.calls == 2 and "2 calls" in repr(panel)
+    panel.buttons["map"].click()
+    assert panel.wait(PATIENCE) and not panel.sliders["a"].track.disabled
+    assert model.calls == panel.calls == panel.posterior.calls + 2  # the first picture and the last
+
+
+def test_explore_opens_with_an_error_and_leaves_nothing_stale():
+    panel = rk.widgets.explore(PROBLEM, lambda p: line(p) if p["a"] < 2 else 1 / 0)
+    assert isinstance(panel.error, ZeroDivisionError) and panel.image.value
+    panel.sliders["a"].value = 1
+    assert "Log posterior" in repr(panel) and len(panel.figure.axes[0].lines) == 2
+    panel.sliders["a"].value = 3
+    assert "Log posterior" not in repr(panel) and len(panel.figure.axes[0].lines) == 1 and panel.output is None
+    with pytest.raises(ValueError, match="not among"):
+        rk.widgets.explore(PROBLEM, line, start={"c": 1})
 
 
 @pytest.mark.parametrize("emulated", [False, True])
 def test_explore_jumps_to_the_map_and_to_draws(study, emulated):
     panel = rk.widgets.explore(PROBLEM, study if emulated else line, start={"a": 4})
     panel.buttons["map"].click()
+    assert panel.wait(PATIENCE)
     assert panel.values == pytest.approx({"a": 1, "b": 2}, abs=1e-3)
     panel.buttons["draw"].click()
     assert panel.values["a"] in panel.posterior["a"]
@@ -126,20 +191,68 @@ def test_monitor_stops_and_resumes():
     assert panel.posterior["b"].std() == pytest.approx(0.07208, rel=0.06)
 
 
-@pytest.mark.parametrize("rerun", ["same study", "same path", "memory"])
+@pytest.mark.parametrize("rerun", ["same study", "same path", "same journal"])
 def test_running_the_cell_again_leaves_one_thread(tmp_path, rerun):
-    path, old, new = None if rerun == "memory" else tmp_path / "runs.jsonl", Gated(), Gated(opened=True)
+    path = None if rerun == "same journal" else tmp_path / "runs.jsonl"
+    old = Gated()
+    new = Gated(opened=True)
     first = rk.widgets.monitor(rk.Study(PROBLEM, path), old, 40)
     first.start()
     assert old.entered.wait(PATIENCE)
-    study = first.study if rerun == "same study" else rk.Study(PROBLEM, path)
+    study = first.study if rerun == "same study" else rk.Study(PROBLEM, path or first.study.journal)
     second = rk.widgets.monitor(study, new, 4, verify=False)
     assert first.state == "stopping"
     second.start()
     assert not new.entered.wait(0.3)  # or it would repeat the call under way
     old.open.set()
     assert first.wait(PATIENCE) and second.wait(PATIENCE)
-    assert (old.calls, new.calls) == (1, 4 if rerun == "memory" else 3)
+    assert (old.calls, new.calls) == (1, 3)
+
+
+def test_a_monitor_of_an_unrelated_study_stops_nothing():
+    model = Gated()
+    first = rk.widgets.monitor(rk.Study(PROBLEM, None), model, 2)
+    first.start()
+    second = rk.widgets.monitor(rk.Study(PROBLEM, None), line, 2)
+    second.start()
+    assert second.wait(PATIENCE) and first.state == "running"
+    model.open.set()
+    assert first.wait(PATIENCE) and model.calls == 2
+
+
+def test_monitor_shows_a_stored_verdict_for_free_and_counts_the_check():
+    model = Gated()
+    study = rk.Study(PROBLEM, None).run(line, 40, progress=False)
+    panel = rk.widgets.monitor(study, model, 3)
+    assert (panel.state, model.calls) == ("done", 0) and "Converged after" in repr(panel)
+    assert f"{len(study.runs)} calls for a budget of 3" in repr(panel)
+    panel.start()
+    assert model.entered.wait(PATIENCE) and "checking the model" in repr(panel)
+    model.open.set()
+    assert panel.wait(PATIENCE) and model.calls == 1 and "1 more call to check" in repr(panel)
+
+
+def test_a_stop_in_the_last_call_still_gives_the_verdict(study):
+    def model(p):
+        if panel.study.status.calls == len(study.runs) - 1:
+            panel.stop()
+        return line(p)
+
+    panel = rk.widgets.monitor(rk.Study(PROBLEM, None), model, 40)
+    panel.start()
+    assert panel.wait(PATIENCE) and panel.state == "done" and panel.posterior.converged
+
+
+def test_resume_calls_the_newest_definition():
+    notebook = {"line": line}
+    exec("def model(p): return lime(p)", notebook)
+    panel = rk.widgets.monitor(rk.Study(PROBLEM, None), notebook["model"], 60, goal="map")
+    panel.start()
+    with pytest.raises(NameError, match="lime"):
+        panel.wait(PATIENCE)
+    exec("def model(p): return line(p)", notebook)
+    panel.resume()
+    assert panel.wait(PATIENCE) and panel.state == "done"
 
 
 def test_monitor_shows_the_models_error_and_goes_on_once_it_is_mended():
@@ -197,6 +310,30 @@ def test_what_if_changes_the_error_model(study, kind, noise):
     point = {"a": 1.1, "b": 2, "correlation": 0.2, "sigma_scale": 3}
     expected = PROBLEM.replace(noise=noise).log_posterior(point, line(point))
     assert panel.posterior.problem.log_posterior(point, line(point)) == pytest.approx(expected)
+
+
+def test_what_if_shows_the_priors_own_numbers_also_after_a_reset(study):
+    parameters = {"a": rk.Parameter(0, 5, prior=stats.norm(0.9, 0.75)), "b": (0, 5)}
+    panel = rk.widgets.what_if(study.reuse(PROBLEM.replace(parameters=parameters)))
+    a, b = panel.priors.values()
+    for _ in range(2):
+        assert [a.mean.value, a.sd.value, b.mean.value, b.sd.value] == [0.9, 0.75, 2.5, 1.4]
+        a.sd.value = 0.05
+        panel.apply()
+        precision = DESIGN.T @ DESIGN / 0.1**2
+        assert_matches(panel.posterior, precision + np.diag([400, 0]), precision @ [1, 2] + [400 * 0.9, 0])
+        panel.reset()
+
+
+def test_the_panels_take_in_new_runs():
+    study = rk.Study(PROBLEM, None).run(line, 3, progress=False)
+    panel = rk.widgets.what_if(study)
+    explorer = rk.widgets.explore(PROBLEM, study)
+    assert not panel.original.converged and explorer.posterior.calls == 3
+    study.run(line, 40, progress=False)
+    panel.apply()
+    assert panel.posterior.calls == panel.original.calls == explorer.posterior.calls == len(study.runs)
+    assert panel.original.converged
 
 
 def test_what_if_keeps_the_rest_of_a_joint_prior(study):

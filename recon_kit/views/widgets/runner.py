@@ -3,79 +3,92 @@
 import inspect
 import threading
 import time
-from collections import defaultdict
 from collections.abc import Callable
-from contextlib import suppress
+from dataclasses import replace
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet
 
 import ipywidgets as w
 import numpy as np
+from IPython import get_ipython
 
 from ...inference.posterior import Posterior
 from ...problem.display import Card
 from ...study import Status, Study
 from ..canvas import BLUE, DRAWING, GREEN, ORANGE, VERMILION, Figure, caption
-from ..curves import Curves
+from ..comparison import compare_output
+from ..curves import draw_data
 from ..marginals import estimate
-from ..plot import draw_search
-from .panel import Panel, against_data, row
+from ..search import basin_table, counted, draw_search, finished_runs, outlook
+from .panel import PICTURE_SIZE, WorkingPanel
+from .picker import Picker
 
 # Each state has a colour, the one button that works in it, and advice.
 STATES = {
     "ready": (BLUE, "start", ""),
     "running": (BLUE, "stop", ""),
-    "stopping": (BLUE, None, ""),
+    "stopping": (BLUE, None, "The calls under way will finish, and are kept."),
     "stopped": (ORANGE, "resume", "Not converged: press Resume."),
     "budget spent": (ORANGE, "resume", "Not converged: raise the budget and press Resume."),
+    "stuck": (ORANGE, "resume", "Not converged, and more calls of this model would not help."),
     "done": (GREEN, "resume", ""),
     "failed": (VERMILION, "resume", ""),
 }
-# By journal: the newest panel, and the lock that a run holds until its last call has ended.
-_owners: "WeakValueDictionary[Any, Monitor]" = WeakValueDictionary()
-_turns: dict[Any, threading.Lock] = defaultdict(threading.Lock)
+BUSY = ("running", "stopping")
+REDRAW = 1.0  # seconds between pictures: a fast model must not wait for them
+_monitors: "WeakSet[Monitor]" = WeakSet()
 
 
-class Monitor(Panel):
+class Monitor(WorkingPanel):
     """Start, Stop and Resume for `study.run(model, budget, **run_options)`, with its progress, live.
 
-    A new panel stops the one before it on the same journal, so running a cell again leaves no second run.
-    From code, call `start`, `stop`, `resume` and `wait`, or set `budget.value`; read `state` and `posterior`.
+    A study that is already done shows its verdict at once, without a call. A new panel stops the one before it
+    on the same journal, so running a cell again leaves no second run. A function that has been defined again
+    is called in its newest form.
+
+    From code, call `start`, `stop`, `resume` and `wait`, or set `budget.value` or `model`; read `state` and
+    `posterior`.
     """
 
     def __init__(self, study: Study, model: Callable, budget: int, **run_options: Any) -> None:
         if not isinstance(study, Study) or not callable(model):
             raise TypeError("monitor needs a Study and a model function")
         inspect.signature(study.run).bind(model, budget, progress=None, **run_options)  # refuse a typo now
-        actions = {"Start": self.start, "Stop": self.stop, "Resume": self.resume}
-        super().__init__(Figure(figsize=(9.5, 4.2), layout="constrained"), actions)
-        self.study, self._model, self._options = study, model, run_options
+        super().__init__({"Start": self.start, "Stop": self.stop, "Resume": self.resume})
+        self.study = study
+        self.model = model
         self.posterior: Posterior | None = None
-        # A rerun cell makes a new journal in memory, which only its names and shape tie to the old one.
-        self._key = study.journal.path or (study.journal.names, study.journal.shape)
-        self._lock, self._idle = threading.RLock(), threading.Event()
-        self._errors = {study.status.calls: study.status.error}  # the surrogate's, by call
+        self._options = run_options
+        self._cell = _running_cell()
+        self._lock = threading.RLock()
+        self._errors: dict[int, float] = {}  # the surrogate's, by call
+        self._failures: list[str] = []  # their reasons, as of the last picture
         self.budget = w.IntText(budget, description="budget", layout={"width": "180px"})
-        self.children = [row(*self.buttons.values(), self.budget), self.image, self._text]
-        left, right = self.figure.subfigures(1, 2, squeeze=False, width_ratios=[3, 2])[0]
-        self._curves = Curves(left, study.problem, "best run")
-        self._search, self._rule = right.subplots(2, sharex=True, height_ratios=[3, 2])
+        self.budget.observe(lambda _: self._enter(self.state), "value")
+        self.shown = Picker(study.problem, self._plot)
+        self._arrange([self.budget, self.shown], self.image)
         self._enter("ready")
-        self._take_over()
+        if not self._stop_rivals() and self._wants_posterior and study.status.calls and study.done:
+            self.posterior = study.posterior()
         self._plot()
+        self._enter("done" if self.posterior is not None and self.posterior.converged else "ready")
+        _monitors.add(self)
 
-    def _take_over(self) -> None:
-        _owners.get(self._key, self).stop()
-        _owners[self._key] = self
+    @property
+    def _wants_posterior(self) -> bool:
+        return self._options.get("goal", "posterior") == "posterior"
 
     def start(self) -> None:
         """Run in a background thread, from the runs so far. Any other panel on the journal stops."""
         with self._lock:
-            if self._idle.is_set():
-                self._take_over()
-                self.posterior = None
-                self._enter("running")
-                threading.Thread(target=self._run, name="recon_kit monitor", daemon=True).start()
+            if self.state in BUSY:
+                return
+        self._idle.wait()  # the last thread is about to end
+        rivals = self._stop_rivals()
+        self.model = _newest(self.model)
+        self.posterior = None
+        self._enter("running")
+        self._in_background(lambda: self._run(rivals))
 
     def resume(self) -> None:
         """Go on after a stop, a mended model or a larger budget."""
@@ -90,44 +103,54 @@ class Monitor(Panel):
                 self._enter("stopping")
                 self.study.stop()
 
-    def wait(self, timeout: float | None = None) -> bool:
-        """Whether the run ended within `timeout` seconds. Raises its error; an interrupt stops it."""
-        try:
-            ended = self._idle.wait(timeout)
-        except KeyboardInterrupt:
-            self.stop()
-            raise
-        if self.error:
-            raise self.error
-        return ended
+    def _stop_rivals(self) -> list["Monitor"]:
+        """Stop the busy panels that this one replaces, and return them."""
+        rivals = [other for other in list(_monitors) if other.state in BUSY and self._replaces(other)]
+        for rival in rivals:
+            rival.stop()
+        return rivals
 
-    def _run(self) -> None:
+    def _replaces(self, other: "Monitor") -> bool:
+        ours, theirs = (panel.study.journal for panel in (self, other))
+        if ours.path or theirs.path:
+            return ours.path == theirs.path
+        # Running a cell again makes a new journal in memory, and takes the old panel's Stop button off the page.
+        rerun = self._cell[0] == other._cell[0] and self._cell[1] != other._cell[1]
+        return ours is theirs or rerun
+
+    def _run(self, rivals: list["Monitor"]) -> None:
         ending = "failed"
-        with _turns[self._key], suppress(BaseException), self._attempt():  # the panel shows it, and `wait` raises it
-            ending = self._spend()
-        self._enter(ending)
+        try:
+            with self._attempt():
+                for rival in rivals:  # or their calls under way would be repeated
+                    rival._idle.wait()
+                ending = self._spend()
+        finally:
+            self._enter(ending)
 
     def _spend(self) -> str:
         """Run the study. Returns the state that it ends in."""
         try:
             if self.state == "running":
-                self.study.run(self._model, self.budget.value, progress=self._progress, **self._options)
+                self.study.run(self.model, self.budget.value, progress=self._progress, **self._options)
+            done = self.study.done
         finally:
             self._plot()
+        if done:
+            self.posterior = self.study.posterior() if self._wants_posterior else None
+            return "done"
         if self.state == "stopping":
             return "stopped"
-        if self.study.done and self._options.get("goal", "posterior") == "posterior":
-            self.posterior = self.study.posterior()
-        return "done" if self.study.done else "budget spent"
+        return "budget spent" if len(self.study.runs) >= self.budget.value else "stuck"
 
     def _progress(self, status: Status) -> None:
         self._errors[status.calls] = status.error
+        if time.monotonic() > self._drawn_at + REDRAW:
+            self._plot()
         with self._lock:
             if self.state == "stopping":  # `run` forgets a stop that came just before it began
                 self.study.stop()
             self._enter(self.state)
-        if time.monotonic() > self._drawn_at + 1:  # a fast model must not wait for pictures
-            self._plot()
 
     def _enter(self, state: str) -> None:
         with self._lock:
@@ -135,38 +158,80 @@ class Monitor(Panel):
             self._say(self._describe(self.study.status))
             for name, button in self.buttons.items():
                 button.disabled = name != STATES[state][1]
-            self.budget.disabled = busy = state in ("running", "stopping")
-            (self._idle.clear if busy else self._idle.set)()
+            self.budget.disabled = state in BUSY
+            self._update_still()
+
+    def _headline(self, status: Status) -> str:
+        counts = [f"{status.calls} of {self.budget.value} calls", f"{status.failures} failed"]
+        if status.calls > self.budget.value:
+            counts[0] = f"{status.calls} calls for a budget of {self.budget.value}"
+        if status.repeats:
+            counts.append(f"and {counted(status.repeats, 'more call')} to check that the model is unchanged")
+        return f"{self.state.capitalize()}: {', '.join(counts)}"
 
     def _describe(self, status: Status) -> Card:
-        headline = f"{self.state.capitalize()}: {status.calls} of {self.budget.value} calls, {status.failures} failed"
-        if self.posterior is not None:
+        basins: list[Any] = [f"Search: {outlook(status)}."] if outlook(status) else []
+        if status.basins:
+            basins.append(basin_table(self.study, status))
+        if self.state == "done" and self.posterior is not None:
             card = self.posterior.card()
-            return Card(f"{headline}. {card.headline}", card.parts, card.colour)
+            return Card(f"{self._headline(status)}. {card.headline}", [*card.parts, *basins], card.colour)
         colour, _, advice = STATES[self.state]
-        parts: list[Any] = [advice] if advice else []
-        if status.stage != "start":
-            parts.append(f"Stage: {status}.")
-        if failed := [run for run in self.study.journal.finished if run.status == "failed"]:
-            parts.append(f"Last failure: {failed[-1].reason}")
+        parts: list[Any] = [advice]
+        if self.state == "running":
+            parts.append(f"Stage: {replace(status, failures=0, repeats=0)}.")  # the headline counts those
+        elif self.state != "done":
+            parts.append(status.advice)
+        if self._failures:
+            parts.append(f"Last failure: {self._failures[-1]}")
+        parts += basins
         if rows := [[caption(self.study.problem, name), *estimate(*q)] for name, q in status.estimates.items()]:
             parts.append([["provisional", "median", "68 % interval"], *rows])
-        return Card(headline, parts, colour)
+        return Card(self._headline(status), list(filter(None, parts)), colour)
 
     def _plot(self) -> None:
-        status = self.study.status
-        calls, errors = np.transpose(list((self._errors | {status.calls: status.error}).items()))
-        known = np.isfinite(errors) & (errors > 0)
+        """The best run against the data, the search, and the surrogate's error against its limit."""
+        study = self.study
+        outcomes = finished_runs(study)[1]
+        self._failures = outcomes.reason[outcomes.failed].tolist()
+        best = compare_output(study.problem, *study.best_fit()) if outcomes.excess.notna().any() else {}
+        status = study.status
         with DRAWING:
-            self._search.clear()
-            self._rule.clear()
-            if np.isfinite(draw_search(self._search, self.study).iloc[:, -1].astype(float)).any():
-                output, values = self.study.best_fit()
-                self._curves.show(output, against_data(self.study.problem, values, output)[2])
-            self._rule.axhline(status.limit, color=GREEN, ls="--", label="stop below")
-            self._rule.plot(calls, np.where(known, errors, np.nan), ".-", color=BLUE)
-            self._rule.set(yscale="log", xlabel="simulator call", ylabel="surrogate error")
-            self._rule.set_ylim(errors[known].min(initial=status.limit) / 3, 3 * errors[known].max(initial=1))
-            self._rule.legend(fontsize=8, loc="upper left")
-            self.image.value = self.figure.png()
+            figure = Figure(figsize=(8.6, PICTURE_SIZE[1]), dpi=100, layout="constrained")
+            left, right = figure.subfigures(1, 2, squeeze=False, width_ratios=[8, 5])[0]
+            for name, curves in draw_data(left, study.problem, self.shown.names, "best run").items():
+                if best:
+                    curves.show(best[name].curve, best[name].residuals)
+            search, rule = right.subplots(2, sharex=True, height_ratios=[3, 2])
+            draw_search(search, outcomes, status)
+            _draw_stop_rule(rule, self._errors | {status.calls: status.error}, status.limit)
+            right.legend(loc="outside lower center", ncols=3, fontsize=8, frameon=False, columnspacing=1)
+            self.figure = figure
+            self.image.value = figure.png()
         self._drawn_at = time.monotonic()
+
+
+def _draw_stop_rule(axes: Any, errors: dict[int, float], limit: float) -> None:
+    calls, sizes = np.transpose(list(errors.items()))
+    known = np.isfinite(sizes) & (sizes > 0)
+    axes.axhline(limit, color=GREEN, ls="--", label="stop below")
+    axes.plot(calls, np.where(known, sizes, np.nan), ".-", color=BLUE)
+    axes.set(yscale="log", xlabel="simulator call", ylabel="surrogate error")
+    axes.set_ylim(sizes[known].min(initial=limit) / 3, 3 * sizes[known].max(initial=1))
+
+
+def _newest(model: Callable) -> Callable:
+    """The function that has been defined under this one's name since, or else this one."""
+    if not inspect.isfunction(model):
+        return model
+    newest = model.__globals__.get(model.__qualname__)
+    # Functions that a loop defines share one name and one code, but none replaces another.
+    return newest if inspect.isfunction(newest) and newest.__code__ is not model.__code__ else model
+
+
+def _running_cell() -> tuple[str | None, str | None]:
+    """The notebook's id of the cell that is running and that of this run of it, if there is such a cell."""
+    shell = get_ipython()
+    request = shell.get_parent() if hasattr(shell, "get_parent") else {}
+    cell = request.get("metadata", {}).get("cellId")
+    return (cell, request["header"]["msg_id"]) if cell else (None, None)

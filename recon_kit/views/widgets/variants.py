@@ -1,197 +1,179 @@
 """Other priors, errors and data on the runs already paid for."""
 
-import re
-from collections.abc import Callable, Mapping
-from copy import copy
+from collections.abc import Mapping
 from dataclasses import replace
+from math import ceil
 from typing import Any
 
 import ipywidgets as w
 import numpy as np
-from scipy import stats
 
-from ...driver.results import sample
 from ...inference import Posterior
-from ...problem import Array, ErrorModel, Gaussian, LogNormal, Parameter, Problem, StudentT
+from ...problem import Array, Dataset, ErrorModel, Problem
 from ...problem.display import Table, rounded
-from ...problem.prior import is_normal
+from ...problem.prior import is_normal, marginals
 from ...study import Study
-from ..canvas import BELOW, DRAWING, VERMILION, Figure, Posteriors, caption, literal, require
+from ..canvas import DRAWING, LEGEND_BELOW, VERMILION, Figure, Posteriors, caption, ink, require, wrapped
 from ..marginals import Marginal, keys, names_in
-from .panel import Panel, labelled, row
+from .changes import DECLARED, KIND_WIDTH, DataControls, PriorControls
+from .panel import PICTURE_SIZE, Panel, label
+from .sources import Emulated
 
-DECLARED = "as declared"
-ESS = 2000
-
-
-class PriorControls:
-    """`kind` is "as declared", "flat" or "normal". Setting `mean` or `sd` selects the last."""
-
-    def __init__(self, samples: Array) -> None:
-        spread, layout = samples.std(), {"width": "105px"}
-        self.kind = w.Dropdown(options=[DECLARED, "flat", "normal"], layout=layout)
-        self.mean, self.sd = (
-            w.FloatText(float(rounded(value, spread)), layout=layout) for value in (samples.mean(), spread)
-        )
-        for box in (self.mean, self.sd):
-            box.observe(lambda change: setattr(self.kind, "value", "normal"), "value")
-
-    def applied(self, name: str, parameter: Parameter) -> Parameter:
-        """`parameter` with the chosen prior."""
-        if self.kind.value == "normal" and not self.sd.value > 0:
-            raise ValueError(f"the sd of the prior of {name} must be positive, not {self.sd.value:g}")
-        prior = stats.norm(self.mean.value, self.sd.value) if self.kind.value == "normal" else None
-        return replace(parameter, prior=prior)
+ESS = 2000  # a shift then shows to 0.03 sd
 
 
 class WhatIf(Panel):
     """Change priors or the error model, or mask data, and see the marginals move, with a fresh verdict.
 
-    It makes no simulator call and leaves the study as it is. `errors` adds your own error models to the menu.
-    From code, set the `value` of `priors[name].kind`, `.mean`, `.sd`, `errors`, `scale` or `mask`; then `apply`.
-    `original` and `posterior` are the results before and after, and `problem` is the changed problem.
+    It makes no simulator call and leaves the study as it is. Apply and Reset take in the study's new runs.
+    `errors` adds your own error models to the menu.
+
+    From code, set the `value` of `priors[name].kind`, `.mean` or `.sd`, and of `datasets[name].errors`, `.scale`
+    or `.mask`; then `apply`. `errors`, `scale` and `mask` are those of the data set that is `shown`, or the only
+    one. `original` and `posterior` are the results before and after, and `problem` is the changed problem.
     """
 
     def __init__(self, study: Study, errors: Mapping[str, ErrorModel] | None = None) -> None:
         require(study, Study, "what_if")
-        self._surrogate, self._menu = study.surrogate, {**_error_menu(study.problem), **(errors or {})}
-        self.original = self._surrogate.posterior(ESS, study.seed)
-        super().__init__(Figure(layout="constrained"), {"Apply": self.apply, "Reset": self.reset})
-        self.priors = {name: PriorControls(self.original[name]) for name in study.problem.parameters}
-        self.errors = w.Dropdown(options=list(self._menu))
-        self.scale = w.FloatLogSlider(1, min=-1, max=1, step=0.01)
-        self.mask = w.Text(placeholder="indices, such as 3, 10-14")
-        head = labelled("", *(w.Label(text, layout={"width": "105px"}) for text in ("prior", "mean", "sd")))
-        priors = [labelled(caption(study.problem, name), c.kind, c.mean, c.sd) for name, c in self.priors.items()]
-        others = {"error model": self.errors, "sigma times": self.scale, "mask data": self.mask}
-        right = w.VBox([*(labelled(*pair) for pair in others.items()), labelled("", *self.buttons.values())])
-        self.children = [row(w.VBox([head, *priors]), right), self.image, self._text]
+        problem = study.problem
+        self._source = Emulated(problem, study, ESS)
+        self.original = self._source.posterior()
+        super().__init__({"Apply": self.apply, "Reset": self.reset})
+        self.priors = {name: PriorControls(problem, name) for name in problem.parameters}
+        self.datasets = {name: DataControls(name, each, errors or {}) for name, each in problem.datasets.items()}
+        self.shown = w.Dropdown(options=list(self.datasets), layout={"width": "190px"})
+        stack = w.Stack(list(self.datasets.values()), selected_index=0)
+        w.dlink((self.shown, "index"), (stack, "selected_index"))
+        choice = [w.HBox([label("data set"), self.shown])] if len(self.datasets) > 1 else []
+        widths = {"prior": KIND_WIDTH, "mean": "95px", "sd": "60px"}
+        heads = w.HBox([w.HTML(f"<b>{text}</b>", layout={"width": width}) for text, width in widths.items()])
+        self._arrange([], self._beside_picture(*choice, stack, heads, *self.priors.values()))
         self._show(self.original)
+
+    @property
+    def errors(self) -> w.Dropdown:
+        return self.datasets[self.shown.value].errors
+
+    @property
+    def scale(self) -> w.FloatText:
+        return self.datasets[self.shown.value].scale
+
+    @property
+    def mask(self) -> w.Text:
+        return self.datasets[self.shown.value].mask
 
     def apply(self) -> None:
         """Sample and check the changed problem. It makes no simulator call."""
         with self._attempt("Sampling…"):
-            self._show(sample(self._changed(), self._surrogate, ess=ESS, seed=self.original.seed))
+            changed = self._changed()
+            self.original = self._source.posterior()
+            self._show(self._source.posterior_of(changed))
 
     def reset(self) -> None:
         """Back to the problem as declared."""
-        for control in (self.errors, *(prior.kind for prior in self.priors.values())):
-            control.value = DECLARED
-        self.scale.value, self.mask.value = 1, ""
-        with self._attempt():
+        for prior in self.priors.values():
+            prior.kind.value = DECLARED
+        for controls in self.datasets.values():
+            controls.reset()
+        with self._attempt("Sampling…"):
+            self.original = self._source.posterior()
             self._show(self.original)
 
     def _changed(self) -> Problem:
-        problem, factor = self.original.problem.replace(noise=self._menu[self.errors.value]), self.scale.value
-        declared = {**self.original.problem.parameters, **problem.parameters}
-        edits = {name: c.applied(name, declared[name]) for name, c in self.priors.items() if c.kind.value != DECLARED}
-        levels = {name: edits.get(name, p) for name, p in problem.noise.parameters.items()}
-        return problem.replace(
-            parameters={name: edits.get(name, p) for name, p in problem.arguments["parameters"].items()},
-            data=_masked(problem.arguments["data"], self.mask.value),
-            noise=_scaled(problem, lambda c: factor, levels),
-            joint_priors=_without(problem.arguments["joint_priors"], edits),
-        )
+        problem = self.original.problem
+        edited = [name for name, prior in self.priors.items() if prior.kind.value != DECLARED]
+        problem = problem.replace(joint_priors=_joint_priors_without(problem, edited))
+        problem = _with_datasets(problem, {name: controls.applied() for name, controls in self.datasets.items()})
+        if gone := [name for name in edited if name not in problem.parameters]:
+            raise ValueError(f"the chosen error model has no parameter {gone[0]}: leave its prior as declared")
+        return problem.with_parameters({name: self.priors[name].applied(problem.parameters[name]) for name in edited})
 
     def _show(self, post: Posterior) -> None:
-        self.posterior, self.problem = post, post.problem
-        posts, card = {"original": self.original}, post.card()
+        self.posterior = post
+        self.problem = post.problem
+        posts = {"original": self.original}
+        card = post.card()
         if post is not self.original:
             posts["changed"] = post
-            notes = [part for part in card.parts if isinstance(part, str)]
+            notes = [part for part in card.parts if isinstance(part, str) and not part.startswith("Mode ")]
             if not post.converged:
                 notes.append("To top up the runs: study.reuse(panel.problem).run(model, budget).")
             card = replace(card, parts=[*notes, _moves(self.original, post)])
         self._say(card)
         with DRAWING:
-            self._plot(posts)
+            self.figure = _plot(posts)
             self.image.value = self.figure.png()
 
-    def _plot(self, posts: Posteriors) -> None:
-        """The data by index, with the masked ones crossed out, and then each marginal."""
-        figure, names = self.figure, names_in(posts)
-        columns = 4 if len(names) < 12 else 6
-        rows = len(names) // columns + 1
-        figure.clear()
-        figure.set_size_inches(9.5, 0.8 + 1.6 * rows)
-        axes, data = figure.add_subplot(rows, columns, 1), self.original.problem.data.ravel()
-        masked = np.flatnonzero(np.isnan(self.problem.data.ravel()) & ~np.isnan(data))
-        axes.plot(data.real, ".", color="black", ms=2)
-        crosses = axes.plot(masked, data.real[masked], "x", color=VERMILION, ms=4, label="masked")
-        label = (self.problem.y_label or "data") + ", real part" * np.iscomplexobj(data)
-        axes.set(xlabel="index", ylabel=literal(label))
-        axes.tick_params(labelsize=8)
-        for index, name in enumerate(names, 2):
-            axes, marginal = figure.add_subplot(rows, columns, index), Marginal(name, posts)
-            marginal.put_on(axes.xaxis)
-            marginal.draw(axes)
-            axes.tick_params(axis="x", labelrotation=25)
-            axes.set_ylabel("density", fontsize=8)
-        figure.legend(handles=keys(posts) + (crosses if masked.size else []), **BELOW)
-        figure.flag(posts)
+
+def _with_datasets(problem: Problem, datasets: dict[str, Dataset]) -> Problem:
+    if isinstance(problem.arguments["data"], Dataset | Mapping):
+        return problem.replace(data=datasets.get("", datasets), noise=None, x=None, x_label="", y_label="")
+    # One that was stated by its array stays so, and `replace(noise=...)` still works on it.
+    return problem.replace(data=datasets[""].arguments["data"], noise=datasets[""].noise)
+
+
+def _joint_priors_without(problem: Problem, edited: list[str]) -> Any:
+    """Each reduced to its marginal over the parameters that got no prior of their own."""
+    joint = problem.arguments["joint_priors"]
+    for names, prior in joint.items():
+        if not is_normal(prior) and 0 < len(set(names) & set(edited)) < len(names):
+            raise ValueError(f"{', '.join(names)} share a joint prior that is not normal: change all or none")
+    return marginals(joint, [name for name in problem.parameters if name not in edited])
+
+
+def _plot(posts: Posteriors) -> Figure:
+    """Each data set by index, with the masked data crossed out, and then each marginal."""
+    before = posts["original"].problem.datasets
+    after = list(posts.values())[-1].problem.datasets
+    names = names_in(posts)
+    count = len(before) + len(names)
+    columns = 2 if count <= 18 else 3
+    rows = ceil(count / columns)
+    width, height = PICTURE_SIZE
+    figure = Figure(figsize=(width, max(height, 0.29 * columns * rows + 0.3)), dpi=100)
+    figure.set_layout_engine("constrained", h_pad=0.02, hspace=0)
+    cells = (figure.add_subplot(rows, columns, index + 1) for index in range(count))
+    crosses: list[Any] = []
+    for (name, dataset), axes in zip(before.items(), cells):
+        crosses += _draw_mask(axes, name, dataset, after[name])
+    for name, axes in zip(names, cells):
+        marginal = Marginal(name, posts)
+        marginal.put_on(axes.xaxis, letters=76 // columns, room=70 // columns)
+        marginal.draw(axes)
+        axes.xaxis.label.set_fontsize(8)
+        axes.xaxis.labelpad = 1
+        axes.tick_params(length=2, pad=1)
+    figure.legend(handles=keys(posts) + crosses[:1], **LEGEND_BELOW)
+    figure.flag(posts)
+    return figure
+
+
+def _draw_mask(axes: Any, name: str, before: Dataset, after: Dataset) -> list[Any]:
+    """Returns the legend's entry, if any data are masked."""
+    data = before.data.ravel()
+    masked = np.flatnonzero(np.isnan(after.data.ravel()) & ~np.isnan(data))
+    axes.plot(data.real, ".", color=ink(), ms=2)
+    what = name or before.y_label or "data"
+    if np.iscomplexobj(data):
+        what += ", real part,"
+    axes.set_xlabel(wrapped(f"{what} by index", 22), fontsize=8, labelpad=1)
+    axes.set_yticks([])
+    axes.tick_params(labelsize=8, length=2, pad=1)
+    return axes.plot(masked, data.real[masked], "x", color=VERMILION, ms=4, label="masked") if len(masked) else []
 
 
 def _moves(before: Posterior, after: Posterior) -> Table:
-    rows = [["", "original", "changed", "shift", "sd ratio"]]
+    rows = [["mean ± sd", "original", "changed", "shift", "sd ratio"]]
     for name in after:
-        new, label = after[name], caption(after.problem, name)
-        if name in before.chains:
-            old = before[name]
-            shift, ratio = (new.mean() - old.mean()) / old.std(), new.std() / old.std()
-            rows.append([label, _mean_and_sd(old), _mean_and_sd(new), f"{shift:+.2f} sd", f"{ratio:.2f}"])
-        else:
-            rows.append([label, "", _mean_and_sd(new), "", ""])
+        samples = Marginal(name, {"before": before, "after": after}).samples  # in one period, if it has one
+        new = samples[1]
+        if (old := samples.get(0)) is None:
+            rows.append([caption(after, name), "", _mean_and_sd(new), "", ""])
+            continue
+        shift = f"{(new.mean() - old.mean()) / old.std():+.2f} sd"
+        rows.append([caption(after, name), _mean_and_sd(old), _mean_and_sd(new), shift, f"{new.std() / old.std():.2f}"])
     return rows
 
 
 def _mean_and_sd(samples: Array) -> str:
     return f"{rounded(samples.mean(), samples.std())} ± {rounded(samples.std(), samples.std())}"
-
-
-def _masked(data: Any, text: str) -> Any:
-    """The data with gaps at the flat indices in `text`. pandas keeps its labels, by which outputs are aligned."""
-    gaps = np.zeros(data.shape, bool)
-    for item in filter(None, map(str.strip, text.split(","))):
-        match = re.fullmatch(r"(\d+)(?:\s*-\s*(\d+))?", item)
-        if not match or not (first := int(match[1])) <= (last := int(match[2] or first)) < gaps.size:
-            raise ValueError(f"cannot mask {item!r}: give indices or ranges from 0 to {gaps.size - 1}, as in 3, 10-14")
-        gaps.flat[first : last + 1] = True
-    return data.mask(gaps) if hasattr(data, "axes") else np.where(gaps, np.nan, data)
-
-
-def _scaled(problem: Problem, factor: Callable[[Any], Any], parameters: dict[str, Parameter]) -> ErrorModel:
-    """A copy of the problem's error model, with sigma times `factor(c)` and with these parameters."""
-    noise = copy(problem.noise)
-    noise.sigma, noise.parameters = lambda f, c: factor(c) * problem.likelihood.sigma_function(f, c), parameters
-    return noise
-
-
-def _error_menu(problem: Problem) -> dict[str, ErrorModel]:
-    """The declared error model, and the changes to it that make sense."""
-    noise, sigma = problem.noise, problem.likelihood.sigma_function
-    menu, declared = {DECLARED: noise}, noise.parameters | noise.fixed
-    if not noise.parameters and "sigma_scale" not in problem.parameters:
-        scale = {"sigma_scale": Parameter(0.01, 100, log=True)}
-        menu["unknown scale"] = _scaled(problem, lambda c: c["sigma_scale"], scale)
-    if isinstance(noise, Gaussian) and noise.cov is None and not noise.correlated:
-        if not noise.log and "dof" not in declared:
-            menu["Student-t"] = StudentT(sigma, declared)
-        x = np.unique(np.arange(problem.data.size) if problem.x is None else problem.x)
-        if problem.data.squeeze().ndim == 1 and len(x) > 1 and "correlation" not in declared:
-            length = Parameter(np.median(np.diff(x)) / 10, float(np.ptp(x)), log=True)
-            menu["correlated"] = (LogNormal if noise.log else Gaussian)(sigma, declared, correlation=length)
-    return menu
-
-
-def _without(joint: Mapping[tuple[str, ...], Any], edited: Mapping[str, Any]) -> dict[tuple[str, ...], Any]:
-    """Joint priors, each reduced to its marginal over the parameters that got no prior of their own."""
-    reduced = {}
-    for names, prior in joint.items():
-        keep = [i for i, name in enumerate(names) if name not in edited]
-        if 0 < len(keep) < len(names):
-            if not is_normal(prior):
-                raise ValueError(f"{', '.join(names)} share a joint prior that is not normal: change all or none")
-            prior = stats.multivariate_normal(prior.mean[keep], prior.cov[np.ix_(keep, keep)])
-        if keep:
-            reduced[tuple(names[i] for i in keep)] = prior
-    return reduced
