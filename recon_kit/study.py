@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from .driver.pilot import Basin, Fit, Pilot
+from .driver.pilot import Fit, Pilot
+from .driver.progress import Basin
 from .driver.results import Surrogate
 from .inference import Check, Posterior
 from .problem import Problem, single_threaded

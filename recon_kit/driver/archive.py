@@ -1,203 +1,299 @@
-"""The journal's runs as one problem sees them: unit coordinates, channels and the quality of fit."""
+"""The journal's runs as one problem sees them: unit coordinates, outputs and the quality of fit."""
 
-from collections.abc import Sequence
-from copy import copy
-from dataclasses import replace
-from itertools import compress, groupby
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
-from ..inference import Density, Forward, Misfit, cost_range, descend, holding
-from ..problem import Array, Problem, Raw
+from ..inference import Tabulated, Target, cost_range, differences, holding, minimize, misfits, poorness
+from ..inference.misfit import Misfit
+from ..problem import Array, Observer, Problem, in_blocks
 from ..runs.outputs import failure
-from ..runs.records import BROKEN_AT_START, BROKEN_LATER, Run
+from ..runs.records import Run
+from .failures import Failures, telling
 
-FAIR = 3  # ranges above the best cost, within which a run still fits the data
-
-
-def _telling_failures(finished: list[Run]) -> list[Run]:
-    """The failures that say where the model fails: not those of a spell in which it was broken and then mended."""
-    spells = [list(runs) for _, runs in groupby(finished, lambda run: run.status == "ok")]
-    timed = [sum(run.duration is not None for run in runs) for runs in spells[:-1]]  # imports may come sorted
-    broken = [count >= (BROKEN_LATER if i else BROKEN_AT_START) for i, count in enumerate(timed)]
-    return [run for runs, skip in zip(spells, [*broken, False]) for run in runs if run.status == "failed" and not skip]
+FAIR = 3  # posterior ranges above the best cost, within which a run still fits the data
+OUTSIDE = 0.25  # of a parameter's range: how far beyond its bounds a run still trains the emulator
+LARGEST_OUTPUT = 1e140  # beyond which its square would overflow
+NUISANCE_TRIALS = 16  # starts for a run's cheap and error parameters
 
 
-class Archive:
-    """Usable runs, in the order in which they finished, and the points where the model gave nothing usable.
+@dataclass(frozen=True)
+class Entry:
+    """A finished run. Without an `output` (R,) it is a failure.
 
-    `cost` is each run's -log posterior with its best error parameters, `levels`. It is infinite for a run
-    outside the prior, which may still train the surrogate.
+    `point` (D,) includes the cheap and error parameters that suit it best, and `cost` is the -log posterior
+    there. That is infinite for a run outside the prior, which may still train the emulator.
     """
 
-    misfit: Misfit  # of the best run
-    scale: Array  # each channel's error level at the best run: the unit in which outputs are compared
+    run: Run
+    time: int  # how many runs had finished before it
+    point: Array
+    output: Array | None = None
+    cost: float = np.inf
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.d = problem, len(problem.names)
-        self.finished, self.runs, self.channels = list[Run](), list[Run](), list[Array]()
-        self.points = self.failures = self._unusable = np.empty((0, self.d))
-        self.levels, self.cost = np.empty((0, len(problem.noise_names))), np.empty(0)
-        self.sloped = np.empty((0, self.d), dtype=bool)  # which derivatives each run has
-        self.scale = np.ones(len(problem.likelihood.target))
+
+def locate(problem: Problem, runs: Sequence[Run]) -> tuple[Array, Array]:
+    """The indices of the runs that share the problem's fixed values and lie in or near its box, and their points."""
+    fixed = problem.fixed
+    alike = np.array([all(run.params[name] == value for name, value in fixed.items()) for run in runs], dtype=bool)
+    points = problem.space.wrap(problem.to_unit({name: [run.params[name] for run in runs] for name in problem.names}))
+    overshoot = np.abs(points - 0.5) - 0.5
+    points = np.where(overshoot < 1e-9, points.clip(0, 1), points)  # a bound may come back from physical units rounded
+    rows = np.flatnonzero(alike & (overshoot < OUTSIDE).all(axis=1))
+    return rows, points[rows]
+
+
+@dataclass(frozen=True)
+class Archive:
+    """The N usable runs, in the order in which they finished, and the failures."""
+
+    problem: Problem
+    observer: Observer | None = None  # None until there is an output to bind it to
+    finished: tuple[Run, ...] = ()
+    entries: tuple[Entry, ...] = ()
+    distrusted: tuple[int, ...] = ()  # the slow parameters, by axis, whose derivatives are set aside
+
+    def extended(self, finished: Sequence[Run]) -> "Archive":
+        """With the runs of `finished` that come after its own."""
+        problem = self.problem
+        known = len(self.finished)
+        observer = self.observer
+        new = []
+        for index, slow in zip(*locate(problem, finished[known:])):
+            run = finished[known + index]
+            entry = Entry(run, known + index, np.pad(slow, (0, problem.space.size - len(slow)), constant_values=0.5))
+            if run.values is not None and not failure(problem, run):
+                observer = observer or problem.observer(run.values)
+                entry = replace(entry, output=_flattened(observer, run, entry.point))
+            if run.status != "pending":
+                new.append(entry)
+        scored = _scored(problem, observer, new) if observer else new
+        return Archive(problem, observer, tuple(finished), (*self.entries, *scored))
+
+    def before(self, time: int) -> "Archive":
+        """As it was when so many runs had finished."""
+        if time >= len(self.finished):
+            return self
+        entries = tuple(entry for entry in self.entries if entry.time < time)
+        return replace(self, finished=self.finished[:time], entries=entries)
+
+    @cached_property
+    def usable(self) -> list[Entry]:
+        """The N entries that have an output. A *row* is an index among them."""
+        return [entry for entry in self.entries if entry.output is not None]
 
     def __len__(self) -> int:
-        return len(self.runs)
-
-    def locate(self, runs: Sequence[Run]) -> tuple[list[Run], Array]:
-        """The runs that share the problem's fixed values and lie in or near its box, and their points."""
-        problem = self.problem
-        runs = [run for run in runs if all(run.params[k] == value for k, value in problem.fixed.items())]
-        points = problem.to_unit({name: [run.params[name] for run in runs] for name in problem.names})
-        close = np.abs(points - 0.5).max(axis=1) < 0.75
-        inside = np.abs(points - 0.5) < 0.5 + 1e-9  # a bound may come back from physical units rounded
-        return list(compress(runs, close)), np.where(inside, points.clip(0, 1), points)[close]
-
-    def update(self, finished: list[Run]) -> None:
-        """Take in the runs that are new. Attributes are replaced, never changed, so a shallow copy is a snapshot."""
-        if len(finished) == self.state:
-            return
-        fresh = finished[self.state :]
-        finished = self.finished + [replace(r, status="failed") if failure(self.problem, r) else r for r in fresh]
-        runs, points = self.locate([run for run in finished[self.state :] if run.status == "ok"])
-        likelihood = self.problem.likelihood
-        channels = [likelihood.channels(self.shaped(run.values)[None])[0] for run in runs]
-        # Such as a negative output under LogNormal, or one whose square would overflow.
-        good = np.array([np.abs(c[likelihood.observed]).max() < 1e140 for c in channels], dtype=bool)
-        self._append(list(compress(runs, good)), points[good], list(compress(channels, good)))
-        self._unusable = np.vstack([self._unusable, points[~good]])
-        self.failures = np.vstack([self._unusable, self.locate(_telling_failures(finished))[1]])
-        self.finished = finished
-
-    def shaped(self, raw: Raw | None) -> Array:
-        """A raw output, shaped like the data."""
-        return self.problem.read_output(raw)
-
-    def imagining(self, points: Array, channels: Array) -> "Archive":
-        """A copy in which predicted outputs stand as runs."""
-        other = copy(self)
-        other._append([Run(-1, {})] * len(points), points, list(channels))
-        return other
-
-    def _append(self, runs: list[Run], points: Array, channels: list[Array]) -> None:
-        names, seen = self.problem.names, ~np.isnan(self.problem.data)
-        sloped = [
-            n in run.jacobian and np.isfinite(self.shaped(run.jacobian[n])[seen]).all() for run in runs for n in names
-        ]
-        # A fixed start, so that the result does not depend on whether the runs came singly or from a file.
-        full = np.pad(points, [(0, 0), (0, self.levels.shape[1])], constant_values=0.5)
-        cost = np.full(len(points), np.inf)
-        if (inside := self.problem.prior.allows(full)).any():  # fit the error parameters to the stored outputs
-            tree = KDTree(points)
-            stored = Forward(self.problem, lambda at: np.array([channels[i] for i in tree.query(at)[1]]))
-            box = holding(full[inside], slice(self.d))
-            full[inside], cost[inside] = descend(Density(stored, physical=True), full[inside], 60, 1e-3, box)
-        self.runs, self.channels, self.cost = self.runs + runs, self.channels + channels, np.append(self.cost, cost)
-        self.points, self.levels = np.vstack([self.points, points]), np.vstack([self.levels, full[:, self.d :]])
-        self.sloped = np.vstack([self.sloped, np.array(sloped, dtype=bool).reshape(-1, self.d)])
-        if self.usable:
-            likelihood, best, levels = self.problem.likelihood, self.channels[self.best], self.levels[self.best]
-            sigma = np.broadcast_to(likelihood.sigma(best[None], levels[None])[0], best.shape)
-            self.scale = np.where(likelihood.observed, sigma, sigma[likelihood.observed].max())
-            self.misfit = Misfit(self.problem, best, levels)
+        return len(self.usable)
 
     @property
-    def usable(self) -> bool:
-        """Whether any run has succeeded within the prior."""
-        return bool(np.isfinite(self.cost).any())
-
-    @property
-    def best(self) -> int:
-        """The index of the run that fits best."""
-        if not self.usable:
-            raise RuntimeError("no run has succeeded within the bounds yet")
-        return int(np.argmin(self.cost))
-
-    @property
-    def state(self) -> int:
-        """A number that changes whenever the runs do."""
-        return len(self.finished)
+    def d(self) -> int:
+        """The number of slow parameters."""
+        return self.problem.space.d
 
     @property
     def calls(self) -> int:
         """How many runs have finished, usable or not."""
         return len({run.id for run in self.finished})
 
+    @cached_property
+    def full(self) -> Array:
+        """(N, D): the runs' points, with their cheap and error parameters."""
+        return np.reshape([entry.point for entry in self.usable], (-1, self.problem.space.size))
+
+    @property
+    def points(self) -> Array:
+        """(N, d)."""
+        return self.full[:, : self.d]
+
+    @cached_property
+    def cost(self) -> Array:
+        """(N,)."""
+        return np.array([entry.cost for entry in self.usable])
+
+    @cached_property
+    def times(self) -> Array:
+        """(N,)."""
+        return np.array([entry.time for entry in self.usable], dtype=int)
+
+    def outputs(self, rows: Array) -> Array:
+        """(len(rows), R)."""
+        return np.array([self.usable[row].output for row in rows])
+
+    @cached_property
+    def sloped(self) -> Array:
+        """(N, d): which derivatives each run has."""
+        given = [[name in entry.run.jacobian for name in self.problem.names] for entry in self.usable]
+        sloped = np.reshape(given, (-1, self.d)).astype(bool)
+        sloped[:, list(self.distrusted)] = False
+        return sloped
+
+    @cached_property
+    def failures(self) -> Failures:
+        """Where the model gives nothing usable."""
+        points = np.reshape([entry.point[: self.d] for entry in self.entries], (-1, self.d))
+        failed = np.array([entry.output is None for entry in self.entries], dtype=bool)
+        timed = np.array([entry.run.duration is not None for entry in self.entries], dtype=bool)
+        return Failures(self.problem, points[telling(self.problem, points, failed, timed)], self.points)
+
+    @property
+    def has_fit(self) -> bool:
+        """Whether any run has succeeded within the prior."""
+        return bool(np.isfinite(self.cost).any())
+
+    @cached_property
+    def best(self) -> int:
+        """The row that fits best."""
+        if not self.has_fit:
+            raise RuntimeError("no run has succeeded within the bounds yet")
+        return int(np.argmin(self.cost))
+
     def directions(self, pending: Array) -> Array:
         """Rows that span the directions in which the runs, with `pending` ones, determine the slope."""
         points = np.vstack([self.points, pending])
-        return np.vstack([points - points[:1], np.eye(self.d)[self.sloped.any(axis=0)]])
+        return np.vstack([self.problem.space.offsets(points, points[:1]), np.eye(self.d)[self.sloped.any(axis=0)]])
 
-    @property
+    @cached_property
     def ready(self) -> bool:
-        """Whether the runs determine a linear model, which is the least that a surrogate needs."""
-        return self.usable and bool(np.linalg.matrix_rank(self.directions(self.points[:0]), tol=1e-7) == self.d)
+        """Whether the runs determine a linear model, which is the least that an emulator needs."""
+        return self.has_fit and bool(np.linalg.matrix_rank(self.directions(self.points[:0]), tol=1e-7) == self.d)
 
     def within(self, ranges: float) -> Array:
-        """Which runs cost less than so many times a posterior's whole range more than the best."""
+        """Which runs (N,) cost less than so many times a posterior's whole range more than the best."""
         return self.cost < self.cost.min() + ranges * cost_range(self.d)
-
-    def apart(self, centre: int) -> Array:
-        """How far each run's output is from one run's, in error levels."""
-        seen, here = self.problem.likelihood.observed, self.channels[centre]
-        return np.array([np.linalg.norm(((other - here) / self.scale)[seen]) for other in self.channels])
-
-    def draw(self, n: int, rng: np.random.Generator) -> Array:
-        """Points from the prior."""
-        return self.problem.prior.draw(n, rng)[:, : self.d]
 
     def taken(self, pending: Array) -> Array:
         """Every point that has been or is being tried."""
-        return np.vstack([self.points, self.failures, pending])
+        return np.vstack([self.points, self.failures.points, pending])
 
-    def witnesses(self) -> Array:
-        """Runs in the order in which they would show an edit of the model.
+    def draw(self, n: int, rng: np.random.Generator) -> Array:
+        """(n, d) points from the prior."""
+        return self.problem.prior.draw(n, rng)[:, : self.d]
 
-        First come fair fits that differ from the best in every parameter, since a term may vanish at the best.
-        """
-        if not self.usable:
-            return np.arange(0)
-        fair = self.within(FAIR) | (self.cost <= np.sort(self.cost)[: 2 * self.d + 2][-1])
-        offsets = np.abs(self.points - self.points[self.best]) * (np.abs(self.points - 0.5) < 0.5)
-        return np.lexsort([-np.log(offsets + 1e-12).sum(axis=1), ~fair])
+    def completed(self, points: Array, row: int | None = None) -> Array:
+        """Points (n, d) with the cheap and error parameters of a run, by default the best."""
+        rest = self.full[self.best if row is None else row, self.d :]
+        return np.hstack([points, np.tile(rest, (len(points), 1))])
 
-    def with_levels(self, points: Array) -> Array:
-        """Points with the best run's error parameters appended."""
-        return np.hstack([points, np.tile(self.levels[self.best], (len(points), 1))])
+    def observe(self, outputs: Array, points: Array) -> Array:
+        """The channels (n, C) of outputs (n, R) at points (n, D)."""
+        assert self.observer is not None
+        return self.observer(outputs, points)
 
-    def find(self, point: Array) -> int | None:
-        """The index of the run at `point`, if there is one."""
-        distance = np.abs(self.points - point).max(axis=1)
-        return int(distance.argmin()) if len(self) and distance.min() < 1e-9 else None
+    def channels(self, rows: Array) -> Array:
+        """What the data see of these runs, each with its own cheap parameters: (len(rows), C)."""
+        return self.observe(self.outputs(rows), self.full[rows])
 
-    def full(self, rows: int | Array) -> Array:
-        """Runs' points with their error parameters."""
-        return np.hstack([self.points[rows], self.levels[rows]])
+    def misfits(self, row: int) -> list[Misfit]:
+        """Of one run, for each data set."""
+        return misfits(self.problem, self.channels(np.array([row]))[0], self.full[row])
 
-    def failure_odds(self, points: Array) -> Array:
-        """How strongly the nearest runs suggest that the model fails at each point, from 0 to 1.
+    @cached_property
+    def poorness(self) -> float:
+        """Of the best run."""
+        return poorness(self.misfits(self.best))
 
-        A lone failure among successes may be bad luck, so it takes neighbouring failures to mark a region.
-        """
-        if not len(self.failures):
-            return np.zeros(len(points))
-        distance = cdist(points[:, : self.d], np.vstack([self.failures, self.points]))
-        nearest = np.argsort(distance, axis=1)[:, :3]
-        streak = np.cumprod(nearest < len(self.failures), axis=1).sum(axis=1)
-        return np.array([0.0, 0.5, 0.9, 1.0])[streak]
+    @cached_property
+    def scale(self) -> Array:
+        """(C,): each channel's error level at the best run, which is the unit in which outputs are compared."""
+        channels = self.channels(np.array([self.best]))
+        sigma = self.problem.likelihood.sigma(channels, self.full[[self.best], self.problem.space.error])
+        return np.broadcast_to(sigma[0], channels.shape[1:])
+
+    def in_levels(self, channels: Array, centre: Array) -> Array:
+        """Channels (n, C) less `centre` (C,), where there are data and in error levels: (n, K)."""
+        return (differences(self.problem, channels, centre) / self.scale)[:, self.problem.likelihood.observed]
+
+    def apart(self, centre: int) -> Array:
+        """(N,): how far each run's output is from one run's, as the data see it there, in error levels."""
+        here = self.channels(np.array([centre]))[0]
+
+        def distances(rows: Array) -> Array:
+            channels = self.observe(self.outputs(rows), self.completed(self.points[rows], centre))
+            return np.linalg.norm(self.in_levels(channels, here), axis=1)
+
+        assert self.observer is not None
+        return np.nan_to_num(in_blocks(distances, self.observer.size, np.arange(len(self))), nan=LARGEST_OUTPUT)
+
+    def relevance(self, centre: int) -> Callable[[Array], Array]:
+        """The linear map from changes (n, R) of one run's output to those that the data see (n, K), in error levels."""
+        assert self.observer is not None
+        if self.observer.direct:
+            return lambda changes: (changes / self.scale)[:, self.problem.likelihood.observed]
+        output = self.outputs(np.array([centre]))[0]
+        here = self.channels(np.array([centre]))[0]
+
+        def seen(changes: Array) -> Array:
+            magnitudes = np.abs(np.nan_to_num(output)) + np.abs(changes).max(axis=0) + 1e-300
+            steps = 1e-4 / ((np.abs(changes) / magnitudes).max(axis=1, keepdims=True) + 1e-30)
+            points = np.repeat(self.full[[centre]], len(changes), axis=0)
+            above, below = (self.observe(output + sign * steps * changes, points) for sign in (1, -1))
+            return np.nan_to_num(self.in_levels(above, here) - self.in_levels(below, here)) / (2 * steps)
+
+        return seen
 
 
-def spread_out(points: Array, count: int, gap: float = 0.0, least: int = 1) -> Array:
-    """The indices of up to `count` distinct points, each the furthest from those before it; the first leads."""
-    chosen, distance = [0], np.linalg.norm(points - points[0], axis=1)
+def _flattened(observer: Observer, run: Run, point: Array) -> Array | None:
+    """None for an output that the data cannot be compared with, such as a negative one under LogNormal."""
+    assert run.values is not None
+    try:
+        output = observer.flatten(run.values)
+    except (ValueError, TypeError):  # unlike the other runs' outputs
+        return None
+    seen = output[observer.likelihood.observed] if observer.direct else np.nan_to_num(output, posinf=0, neginf=0)
+    return output if np.abs(seen).max() < LARGEST_OUTPUT else None
+
+
+def _scored(problem: Problem, observer: Observer, entries: list[Entry]) -> list[Entry]:
+    """The entries with their best cheap and error parameters. The result for each does not depend on the others."""
+    space = problem.space
+    # Fixed trials: all levels alike from low to high, with the cheap parameters in the middle and then at random.
+    trials = problem.prior.quantiles(np.random.default_rng(0).random((NUISANCE_TRIALS, space.size)))
+    trials[: NUISANCE_TRIALS // 2, space.cheap] = problem.prior.quantiles(np.full((1, space.size), 0.5))[:, space.cheap]
+    trials[:, space.error] = np.tile(np.linspace(0.1, 0.9, NUISANCE_TRIALS // 2), 2)[:, None]
+    origin = problem.likelihood.target if observer.direct else np.zeros(observer.size)
+
+    def score(indices: Array) -> tuple[Array, Array]:
+        slow = np.array([entries[i].point[space.slow] for i in indices])
+        table = np.array([entries[i].output for i in indices])
+        if observer.direct:
+            table = origin - problem.likelihood.misses(table)
+        target = Target.of(problem, observer, Tabulated(slow, table, origin)).for_map()
+        points = slow
+        if space.size > space.d:
+            starts = np.tile(trials, (len(slow), 1, 1))
+            starts[:, :, space.slow] = slow[:, None]
+            log_p = target(starts.reshape(-1, space.size)).reshape(len(slow), -1)
+            starts = starts[np.arange(len(slow)), log_p.argmax(axis=1)]
+            points = minimize(target, starts, 60, 1e-3, holding(target, starts, space.slow))[0]
+            points[:, space.d :] = points[:, space.d :].round(9)  # batches round differently
+        return points, -target(points)
+
+    usable = [i for i, entry in enumerate(entries) if entry.output is not None]
+    slow = np.reshape([entries[i].point[space.slow] for i in usable], (-1, space.d))
+    inside = np.array(list(compress(usable, problem.prior.allows(slow))), dtype=int)
+    result = list(entries)
+    if len(inside):
+        for i, point, cost in zip(inside, *in_blocks(score, observer.size, inside)):
+            result[i] = replace(entries[i], point=point, cost=float(cost))
+    return result
+
+
+def spread_out(problem: Problem, points: Array, count: int, gap: float = 0.0, least: int = 1) -> Array:
+    """The indices of up to `count` distinct points, each the furthest from those before it; the first leads.
+
+    After `least` of them, it stops at points that are no further than `gap` from one that is chosen.
+    """
+    chosen = [0]
+    distance = problem.space.distance(points, points[:1])[:, 0]
     while len(chosen) < count and distance.max() > (gap if len(chosen) >= least else 0):
         chosen.append(int(distance.argmax()))
-        distance = np.minimum(distance, np.linalg.norm(points - points[chosen[-1]], axis=1))
+        distance = np.minimum(distance, problem.space.distance(points, points[chosen[-1:]])[:, 0])
     return np.array(chosen)
 
 
-def near(points: Array, point: Array, distance: float) -> bool:
-    """Whether any of `points` is within `distance` of `point` along every axis."""
-    return bool((np.abs(points - point).max(axis=1) < distance).any())
+def nearest(problem: Problem, points: Array, others: Array) -> Array:
+    """The distance (n,) from each of `points` to the nearest of `others`, which may be none."""
+    return problem.space.distance(points, others).min(axis=1, initial=np.inf)

@@ -2,82 +2,131 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ..inference import Check, Posterior, draw_posterior, sample_exact
-from ..problem import Array, Problem, in_blocks
-from ..problem.numerics import single_threaded
-from .archive import Archive
-from .refine import FAILING_LIMIT, SHARE_LIMIT
-from .review import Review
+from ..problem import Array, Observer, Problem, in_blocks, single_threaded
+from ..surrogate import Emulator
+from . import verdict
+from .assessment import Assessment
+from .emulators import target_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 SOBOL_LIMIT = 0.04  # the surrogate's error over the output's spread
+SOBOL_DRAWS = 2**13
+LEAST_NOISE = 0.02  # error levels: less is as likely the emulator's own roughness
 
 
 class Surrogate:
     """The emulator of a fixed set of runs. Later runs do not change it."""
 
-    def __init__(self, review: Review, checks: Sequence[Check] = ()) -> None:
-        archive = review.archive
+    def __init__(self, assessment: Assessment, checks: Sequence[Check] = ()) -> None:
+        archive = assessment.archive
         if not archive.ready:
             raise RuntimeError(
                 f"a surrogate needs at least {archive.d + 1} successful runs that vary every parameter within "
                 f"the bounds, at the fixed values; {len(archive)} of {archive.calls} are usable: "
                 "call study.run(model, budget) with a larger budget"
             )
-        self.review, self.problem = review, archive.problem
-        self._checks = checks
+        self.assessment = assessment
+        self.problem = assessment.problem
+        self.checks = checks
+
+    @single_threaded()
+    def reuse(self, problem: Problem) -> "Surrogate":
+        """Of the same runs, for other data, priors or errors."""
+        if problem is self.problem:
+            return self
+        self.problem.check_same_model(problem)
+        known = self.assessment
+        return Surrogate(Assessment.of(problem, known.seed, known.local).extended(known.archive.finished), self.checks)
+
+    @cached_property
+    def _observer(self) -> Observer:
+        observer = self.assessment.archive.observer
+        assert observer is not None
+        return observer
+
+    def _points(self, params: Mapping[str, Any], names: Sequence[str]) -> Array:
+        problem = self.problem
+        if changed := [name for name, value in problem.fixed.items() if np.any(params.get(name, value) != value)]:
+            raise ValueError(f"{changed[0]} is fixed at {problem.fixed[changed[0]]}: no other value was run")
+        points = problem.space.wrap(problem.to_unit(params, names))
+        inside = (np.abs(points - 0.5) < 0.5 + 1e-9).all(axis=0)
+        if not inside.all():
+            raise ValueError(f"{names[inside.argmin()]} is outside its bounds, where the surrogate ends")
+        return points
+
+    def _surest(self, points: Array, evaluate: Callable[[Emulator], tuple[Array, Array]]) -> tuple[Array, Array]:
+        """One emulator is sharp near the posterior and the other knows the whole box: each point takes the surer."""
+        near = self.assessment.emulator
+        wide = self.assessment.exploration.emulator
+        slow = points[:, self.problem.space.slow]
+        surer = (near.error(slow) <= wide.error(slow))[:, None]
+        if surer.all() or not surer.any():
+            return evaluate(near if surer.all() else wide)
+        mean, std = (np.where(surer, one, other) for one, other in zip(evaluate(near), evaluate(wide)))
+        return mean, std
 
     @single_threaded()
     def predict(self, params: Mapping[str, Any], return_std: bool = False) -> Any:
-        """The output at `params`, which are floats, or n values each (a DataFrame will do).
+        """The model's output at `params`, which are floats, or n values each (a DataFrame will do).
 
-        Returns an array shaped like the data, or (n, *data.shape); with `return_std`, also its uncertainty.
+        Returns an array or a dict of them, as the model does, with a first axis of n if there are n values. With
+        `return_std`, it also returns their uncertainty. Outputs that no data set uses are left out.
         """
-        problem, likelihood = self.problem, self.problem.likelihood
-        if changed := [k for k, value in problem.fixed.items() if k in params and np.any(params[k] != value)]:
-            raise ValueError(f"{changed[0]} is fixed at {problem.fixed[changed[0]]}: no other value was run")
-        points = problem.to_unit(params)
-        if not (inside := (np.abs(points - 0.5) < 0.5 + 1e-9).all(axis=0)).all():
-            raise ValueError(f"{problem.names[inside.argmin()]} is outside its bounds, where the surrogate ends")
-        # One emulator is sharp near the posterior and the other knows the whole box: each point takes the surer.
-        near, wide = (emulator.predict(points) for emulator in (self.review.emulator, self.review.exploration.emulator))
-        surer = (np.nansum(near[1] ** 2, axis=1) <= np.nansum(wide[1] ** 2, axis=1))[:, None]
-        channels, std = (np.where(surer, a, b) for a, b in zip(near, wide))
-        mean = likelihood.outputs(channels)
-        std = likelihood.unflatten(std) * (mean if problem.noise.log else 1)
-        rows: Any = 0 if all(np.ndim(params[name]) == 0 for name in problem.names) else slice(None)
-        return (mean[rows], std[rows]) if return_std else mean[rows]
+        points = self._points(params, self.problem.names)
+        flat, errors = self._surest(points, lambda emulator: (emulator.outputs(points), emulator.output_errors(points)))
+        rows: Any = 0 if all(np.ndim(params[name]) == 0 for name in self.problem.names) else slice(None)
+        mean, above, below = (self._observer.unflatten(flat + sign * errors if sign else flat) for sign in (0, 1, -1))
+        if isinstance(mean, dict):
+            std = {name: _half_range(above[name], below[name])[rows] for name in mean}
+            mean = {name: values[rows] for name, values in mean.items()}
+        else:
+            std = _half_range(above, below)[rows]
+            mean = mean[rows]
+        return (mean, std) if return_std else mean
+
+    @single_threaded()
+    def observed(self, params: Mapping[str, Any]) -> tuple[Array, Array]:
+        """What the data see at `params`, cheap ones included: the likelihood's channels (n, C), and their sd."""
+        points = self._points(params, self.problem.space.names[: self.problem.space.cheap.stop])
+
+        def evaluate(emulator: Emulator) -> tuple[Array, Array]:
+            target = target_of(self.assessment.archive, emulator)
+            return target.channels(points), target.channel_errors(points)
+
+        return self._surest(points, evaluate)
 
     @single_threaded()
     def posterior(self, ess: int, seed: int) -> Posterior:
         """Sample the surrogate's posterior, and check it."""
-        archive, refinement = self.review.archive, self.review.refinement
-        more = f"run again with a budget above {archive.calls}; it goes on from the runs so far."
-        share, failing, unfinished = refinement.share, refinement.failing, self.review.elsewhere is not None
-        doubt = "The surrogate's error could still move the estimates"
-        doubt = doubt if share > SHARE_LIMIT else "No run has yet tested the ends of the posterior"
-        elsewhere = f"A better or an equally good fit may lie elsewhere: {more}"
-        mend = "The model fails inside the posterior: mend it there, or exclude that region by bounds or a constraint."
-        checks = [
-            Check.of("surrogate error", share, SHARE_LIMIT, f"{doubt}: {more}", "fail", bad=not refinement.accurate),
-            Check.of("search for other modes", unfinished, 0, elsewhere, "fail"),
-            Check.of("failed runs", failing, FAILING_LIMIT, mend, "fail"),
-            *self._checks,
-        ]
-        post = draw_posterior(refinement.emulator, refinement.optima, ess, seed, checks, refinement.shares)
-        error, noise = float(np.hypot(post.log_evidence_error, refinement.evidence_error)), refinement.emulator.gp.noise
-        noise = noise if noise > 0.02 else 0.0  # less is as likely the surrogate's own roughness
-        return replace(post, calls=archive.calls, log_evidence_error=error, simulator_noise=noise)
+        assessment = self.assessment
+        refinement = assessment.refinement
+        checks = [*verdict.checks(assessment), *self.checks]
+        post = draw_posterior(refinement.target, refinement.optima, ess, seed, checks, refinement.budget)
+        noise = refinement.emulator.gp.noise
+        return replace(
+            post,
+            calls=assessment.archive.calls,
+            simulator_noise=noise if noise > LEAST_NOISE else 0.0,
+            search="local" if assessment.local else "global",
+        )
 
     def __repr__(self) -> str:
-        problem, runs = self.problem, len(self.review.archive)
-        return f"Surrogate of {problem.data.size} outputs in {', '.join(problem.names)}, from {runs} runs"
+        names = ", ".join(self.problem.names)
+        return f"Surrogate of {self._observer.size} outputs in {names}, from {len(self.assessment.archive)} runs"
+
+
+def _half_range(above: Array, below: Array) -> Array:
+    """Part by part for complex outputs."""
+    half = (above - below) / 2
+    return np.abs(half.real) + 1j * np.abs(half.imag) if np.iscomplexobj(half) else np.abs(half)
 
 
 @single_threaded()
@@ -86,48 +135,51 @@ def sample(
 ) -> Posterior:
     """The posterior by MCMC, with at least `ess` effective samples, on a cheap model or on `study.surrogate`.
 
-    With `vectorized`, the model gets each free parameter as a column (n, 1) and returns (n, *data.shape).
+    With `vectorized`, the model gets each free parameter as a column (n, 1), and returns n rows of its output.
     """
-    if callable(source := model_or_surrogate):
-        return sample_exact(problem, source, ess, seed, vectorized)
-    if not isinstance(source, Surrogate):
+    if callable(model_or_surrogate):
+        return sample_exact(problem, model_or_surrogate, ess, seed, vectorized)
+    surrogate = model_or_surrogate
+    if not isinstance(surrogate, Surrogate):
         raise TypeError("sample needs a model function or a study.surrogate")
-    if problem is not source.problem:
-        source.problem.check_same_model(problem)
-        (archive := Archive(problem)).update(source.review.archive.finished)
-        source = Surrogate(Review(archive, source.review.seed))
-    return source.posterior(ess, seed)
+    return surrogate.reuse(problem).posterior(ess, seed)
 
 
 @single_threaded()
-def sobol(source: Any, quantity: Callable[[Array], Any] | None = None, *, seed: int = 0) -> "DataFrame":
+def sobol(source: Any, quantity: Callable[[Any], Any] | None = None, *, seed: int = 0) -> "DataFrame":
     """First-order and total Sobol indices over the prior, from a study or its surrogate.
 
     They divide the variance of the whole output, each channel in units of its error, or of one number per
-    output that `quantity` computes from a batch (n, *data.shape), such as `lambda f: f[:, 3]`.
+    output that `quantity` computes from a batch of n outputs, such as `lambda f: f[:, 3]`.
     """
     from pandas import DataFrame
     from scipy import stats
 
     surrogate = source if isinstance(source, Surrogate) else source.surrogate
-    problem, exploration = surrogate.problem, surrogate.review.exploration
-    d, emulator, rng = len(problem.names), exploration.emulator, np.random.default_rng(seed)
+    problem = surrogate.problem
+    exploration = surrogate.assessment.exploration
+    emulator = exploration.emulator
+    observer = surrogate.assessment.archive.observer
+    assert observer is not None
+    d = problem.space.d
     if problem.prior.constraints or any(min(columns) < d for columns, _ in problem.prior.joint):
         raise ValueError("Sobol indices need independent parameters: replace the joint priors and constraints")
+    if not exploration.tested or exploration.relative > SOBOL_LIMIT:
+        state = f"errs by {exploration.relative:.0%} of the output's spread" if exploration.tested else "is untested"
+        raise ValueError(f'over the prior the surrogate {state}: first call study.run(model, budget, goal="explore")')
 
     def values(points: Array) -> Array:
         if quantity is None:
             return emulator.weights(points)[:, :32]  # the rest hold no share of the variance that shows
-        return np.reshape(quantity(problem.likelihood.outputs(emulator.channels(points))), (len(points), -1))
+        return np.reshape(quantity(observer.unflatten(emulator.outputs(points))), (len(points), -1))
 
     def evaluate(levels: Array) -> Array:
-        return in_blocks(values, 400 + problem.data.size * bool(quantity), problem.prior.quantiles(levels.T)).T
+        width = len(surrogate.assessment.archive) + (observer.size if quantity else 0)
+        return in_blocks(values, width, problem.prior.quantiles(levels.T)).T
 
-    if not exploration.tested or exploration.relative > SOBOL_LIMIT:
-        state = f"errs by {exploration.relative:.0%} of the output's spread" if exploration.tested else "is untested"
-        raise ValueError(f'over the prior the surrogate {state}: first call study.run(model, budget, goal="explore")')
-    result = stats.sobol_indices(func=evaluate, n=2**13, dists=[stats.uniform()] * d, rng=rng)
-    variances = evaluate(rng.random((d, 2**13))).var(axis=1)
+    rng = np.random.default_rng(seed)
+    result = stats.sobol_indices(func=evaluate, n=SOBOL_DRAWS, dists=[stats.uniform()] * d, rng=rng)
+    variances = evaluate(rng.random((d, SOBOL_DRAWS))).var(axis=1)
     orders = {
         name: variances @ np.reshape(getattr(result, name), (-1, d)) / variances.sum()
         for name in ("first_order", "total_order")

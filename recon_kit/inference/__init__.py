@@ -1,10 +1,16 @@
-"""Proposals, MCMC, evidence, checks and the posterior. The only importer of emcee."""
+"""Where outputs meet data: the target density, its optimiser and sampler, the checks and the posterior.
 
-from .checks import Check
-from .density import Density, Forward
-from .descent import descend, holding, slide
+The only importer of emcee.
+"""
+
+from .checks import FAILING_LIMIT, MEND_THE_MODEL, Check
 from .exact import sample_exact
-from .misfit import Misfit
+from .misfit import misfits, poorness
 from .mixture import effective_size
-from .posterior import Posterior, draw_posterior
-from .proposal import Proposal, adapt, cost_range
+from .optimizer import holding, minimize, slide
+from .posterior import Posterior, compare
+from .prediction import GAP_LIMIT, gap_shares
+from .proposal import Particles, Proposal, adapt, cost_range
+from .sampling import draw_posterior
+from .share import DERIVED_LIMIT, SHARE_LIMIT, ErrorBudget, Widened, quantiles
+from .target import Tabulated, Target, differences

@@ -1,17 +1,20 @@
 """Markov chains on emcee: independence proposals from the fitted mixture, and differential evolution."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import emcee
 import numpy as np
 
 from ..problem import Array
-from .density import Density
 from .mixture import Mixture, log_sum_exp
 from .proposal import Particles, Proposal, adapt
+from .target import Target
 
 WALKERS = 512
-BURN_IN = 8
+BURN_IN = 8  # steps, as the walkers start from resampled particles; more if those were inefficient
+INDEPENDENT_SHARE = 0.9  # of the moves
+PATIENCE = (12, 30, 100)  # samples for each effective one, after which the proposal is mended and the chain restarts
 
 
 class _Ensemble(emcee.EnsembleSampler):
@@ -20,8 +23,17 @@ class _Ensemble(emcee.EnsembleSampler):
         return self.log_prob_fn(coords), None
 
 
+@dataclass(frozen=True)
+class Chain:
+    """Points (steps, walkers, D), their log densities (steps, walkers), and the particles that they started from."""
+
+    points: Array
+    log_p: Array
+    particles: Particles
+
+
 def effective_samples(chain: Array) -> Array:
-    """From the scatter of the walkers' means, for each parameter and for its squared deviation.
+    """(D,), from the scatter of the walkers' means of each parameter and of its absolute deviation.
 
     With hundreds of walkers this is precise on short chains, where an autocorrelation time comes out too
     small, and it counts a stuck walker against the chain.
@@ -31,7 +43,7 @@ def effective_samples(chain: Array) -> Array:
     return chain.shape[1] * np.minimum(np.minimum(*ratios), len(chain))
 
 
-def walk(density: Density, particles: Particles, ess: int, limit: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def walk(target: Target, particles: Particles, ess: int, limit: int, rng: np.random.Generator) -> Chain:
     """Run from resampled particles until the chain holds `ess` effective samples or `limit` steps."""
     proposal = particles.proposal
 
@@ -40,8 +52,9 @@ def walk(density: Density, particles: Particles, ess: int, limit: int, rng: np.r
         old_q, new_q = np.split(proposal.log_density(np.vstack([current, new])), 2)
         return new, old_q - new_q
 
-    moves = [(emcee.moves.MHMove(independent), 0.9), (emcee.moves.DEMove(), 0.1)]  # DESnookerMove is biased
-    sampler = _Ensemble(WALKERS, particles.points.shape[1], density, moves=moves)
+    # DESnookerMove is biased.
+    moves = [(emcee.moves.MHMove(independent), INDEPENDENT_SHARE), (emcee.moves.DEMove(), 1 - INDEPENDENT_SHARE)]
+    sampler = _Ensemble(WALKERS, particles.points.shape[1], target, moves=moves)
     rows = rng.choice(len(particles.points), WALKERS, p=particles.weights)
     seed = np.random.RandomState(rng.integers(2**32)).get_state()
     state = emcee.State(particles.points[rows], particles.log_p[rows], random_state=seed)
@@ -52,30 +65,31 @@ def walk(density: Density, particles: Particles, ess: int, limit: int, rng: np.r
         state = sampler.run_mcmc(state, steps, skip_initial_state_check=True)
         have = effective_samples(sampler.get_chain()).min()
         if have >= ess or sampler.iteration >= limit:
-            return sampler.get_chain(), sampler.get_log_prob()
-        steps = int(min(sampler.iteration * min(1.1 * ess / max(have, 1) - 1, 2), limit - sampler.iteration)) + 1
+            return Chain(sampler.get_chain(), sampler.get_log_prob(), particles)
+        growth = min(1.1 * ess / max(have, 1) - 1, 2)
+        steps = int(min(growth * sampler.iteration, limit - sampler.iteration)) + 1
 
 
-def run_chain(density: Density, optima: Array, ess: int, rng: np.random.Generator) -> tuple[Array, Array, Particles]:
-    """Sample `density`, whose modes are among `optima`: the chain (steps, walkers, D), its log density, its start."""
-    n = int(max(6000, 400 * optima.shape[1]) * density.thrift)
-    particles = adapt(density, Proposal.around(density, optima, rng, 192), rng, n, range(4, 12), 0.35)
-    if not particles.weights.any():
-        raise ValueError("the posterior is zero or undefined wherever it was tried: check the model and sigma")
-    for patience in (12, 30, 100):
-        chain, log_p = walk(density, particles, ess, patience * max(ess, 4000) // WALKERS, rng)
-        if effective_samples(chain).min() >= ess:
+def run_chain(target: Target, optima: Array, ess: int, rng: np.random.Generator) -> Chain:
+    """Sample `target`, whose modes are among `optima` (n, D)."""
+    n = int(max(6000, 400 * optima.shape[1]) * target.effort)
+    particles = adapt(target, Proposal.around(target, optima, rng, 192), rng, n, range(4, 12), 0.35)
+    for patience in PATIENCE:
+        chain = walk(target, particles, ess, patience * max(ess, 4000) // WALKERS, rng)
+        if effective_samples(chain.points).min() >= ess:
             break
         # A slow chain has found what the proposal lacks, so learn from it.
-        visited, old = rng.choice(np.concatenate(chain[len(chain) // 2 :]), 4 * n), particles.proposal
+        visited = rng.choice(np.concatenate(chain.points[len(chain.points) // 2 :]), 4 * n)
         lacking = Mixture(visited, np.ones(len(visited)), rng, 32)
-        particles = Particles(density, Proposal([*old.mixtures, lacking], np.append(old.shares, 3) / 4), 4 * n, rng)
-    return chain, log_p, particles
+        old = particles.proposal
+        particles = Particles.draw(target, Proposal([*old.mixtures, lacking], np.append(old.shares, 3) / 4), 4 * n, rng)
+    return chain
 
 
-def evidence(density: Density, particles: Particles, rng: np.random.Generator) -> tuple[float, float]:
-    """The log evidence and its error, from fresh draws: those that selected the proposal would flatter it."""
-    fresh = Particles(density, particles.proposal, int(min(2000 / max(particles.efficiency, 1e-3), 50_000)), rng)
-    (log_mass, mass_error), n = density.prior.log_mass, len(fresh.points)
-    error = np.sqrt(max(1 / fresh.efficiency - 1, 0) / n + mass_error**2)
+def evidence(target: Target, particles: Particles, rng: np.random.Generator) -> tuple[float, float]:
+    """The log evidence and its error, from fresh draws: those that selected the proposal would bias it."""
+    n = int(min(2000 / max(particles.efficiency, 1e-3), 50_000))
+    fresh = Particles.draw(target, particles.proposal, n, rng)
+    log_mass, mass_error = target.problem.prior.log_mass
+    error = np.sqrt(max(1 / max(fresh.efficiency, 1 / n) - 1, 0) / n + mass_error**2)
     return float(log_sum_exp(fresh.log_weights) - np.log(n) - log_mass), float(error)

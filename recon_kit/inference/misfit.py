@@ -1,42 +1,87 @@
 """What the residuals of a best fit say about the model, and about the minimum that it sits in."""
 
+from dataclasses import dataclass
+
 import numpy as np
-from scipy.special import chdtri
+from scipy.special import chdtri, stdtrit
 
-from ..problem import Array, Problem
+from ..problem import Array, Gaussian, Problem
+
+CHANCE = 0.002  # that a model which fits passes one of the limits
+NORMAL_LIMIT = 2.9  # the standard normal's quantile at that chance
+ROUNDING = 0.05  # of the noise variance: smaller residuals are the fit's own imprecision, and smooth by nature
+LEAST_OUTLIER = 2.5  # in sigma
 
 
+@dataclass(frozen=True)
 class Misfit:
-    """Statistics of an output's (C,) standardised residuals, with the limits that chance passes once in 500 times."""
+    """Statistics of one data set's standardised residuals, each with the limit that chance seldom passes."""
 
-    def __init__(self, problem: Problem, channels: Array, levels: Array) -> None:
-        likelihood = problem.likelihood
-        miss, seen = likelihood.misses(channels), likelihood.observed
-        z = likelihood.residuals(miss[None], levels[None])[0][0]
-        dof, linked = max(len(z) - len(problem.names), 1), np.isfinite(likelihood.gap)
-        self.squares, self.free_level = float(z @ z), bool(len(levels)) and len(z) > 3
-        self.chi2 = float(self.squares / dof / problem.noise.expected_deviance(likelihood.values(levels[None])))
-        self.chi2_limit = float(chdtri(dof, 0.002) / dof)
-        # Between neighbours. Residuals far below the error level are the fit's own rounding, and smooth by nature.
-        self.correlation = float((z * z[likelihood.previous])[linked].sum() / max(self.squares, 0.05 * len(z)))
-        self.correlation_limit = float(min(2.9 / np.sqrt(max(linked.sum(), 1)), 0.9))
-        weight = np.broadcast_to(likelihood.sigma(channels[None], levels[None])[0], seen.shape)[seen] ** -2.0
-        data = likelihood.target[seen]
+    dataset: str
+    chi2: float  # per degree of freedom
+    chi2_limit: float
+    correlation: float  # between neighbours
+    correlation_limit: float
+    outlier: float  # the largest residual, in the robust standard deviation of all
+    outlier_limit: float
+    outlier_name: str
+    unexplained: float  # the share of the data's variation that is left in the residuals
+    level_is_fitted: bool
+
+
+def misfits(problem: Problem, channels: Array, point: Array) -> list[Misfit]:
+    """For each data set, from the channels (C,) at a point (D,)."""
+    joint = problem.likelihood
+    levels = point[None, problem.space.error]
+    misses = joint.misses(channels[None])[0]
+    sigma = np.broadcast_to(joint.sigma(channels[None], levels)[0], misses.shape)
+    count = joint.observed.sum()
+    spare = max(1 - problem.space.error.start / count, 1 / count)  # degrees of freedom, a datum
+    found = []
+    for name, part in joint.parts.items():
+        own = part.likelihood
+        weight = sigma[part.channels][own.observed] ** -2.0
+        plain = misses[part.channels][own.observed] * np.sqrt(weight)
+        z = own.deviance_residuals(channels[part.channels], levels[0, part.levels])
+        mean, variance = own.deviance_moments(channels[part.channels], levels[0, part.levels])
+        dof = max(spare * len(z), 1)
+        effective_dof = max(2 * mean**2 / variance * dof / len(z), 1)  # Satterthwaite's, for errors that are not normal
+        squares = float(z @ z)
+        linked = np.isfinite(own.gap)
+        data = own.target[own.observed]
         variation = weight @ (data - weight @ data / weight.sum()) ** 2
-        self.unexplained = float(min(weight @ miss[seen] ** 2, self.squares) / max(variation, 1e-300))
+        worst = np.abs(z).argmax()
+        stands_out = isinstance(own.noise, Gaussian) and abs(z[worst]) > LEAST_OUTLIER
+        robust_sd = 1.4826 * np.median(np.abs(z)) / np.sqrt(spare) + 1e-3
+        misfit = Misfit(
+            dataset=name,
+            chi2=squares / mean * len(z) / dof,
+            chi2_limit=float(chdtri(effective_dof, CHANCE) / effective_dof),
+            correlation=float((z * z[own.previous])[linked].sum() / max(squares, ROUNDING * len(z))),
+            correlation_limit=float(min(NORMAL_LIMIT / np.sqrt(max(linked.sum(), 1)), 0.9)),
+            outlier=float(abs(z[worst]) / robust_sd) if stands_out else 0.0,
+            # The median of the residuals is worth about a third of their degrees of freedom.
+            outlier_limit=float(-stdtrit(max(dof / 3, 2), CHANCE / 2 / len(z))),
+            outlier_name=own.name(np.cumsum(own.observed) > worst),
+            unexplained=float(min(plain @ plain, squares) / max(variation, 1e-300)),
+            level_is_fitted=len(part.levels) > 0 and len(z) > 3,
+        )
+        found.append(misfit)
+    return found
 
-    @property
-    def suspicion(self) -> float:
-        """How much the fit looks like a false minimum, from 0 to 1."""
-        smoothness = 1 / (1 - np.clip(self.correlation - self.correlation_limit / 3, 0, 0.99))
-        signs = [
-            np.log(max(self.chi2 / self.chi2_limit, 1e-9) / 1.5) / np.log(3),
-            np.log2(smoothness / 1.5) * (self.chi2 > 1 or self.free_level),
-            min((self.unexplained - 0.15) / 0.5, 0.55) * self.free_level,  # an unknown level absorbs any misfit
-        ]
-        return float(np.clip(max(signs), 0, 1))
 
-    @property
-    def suspect(self) -> bool:
-        """Whether it more likely is one than not."""
-        return self.suspicion > 0.5
+def poorness(misfits: list[Misfit]) -> float:
+    """From 0 to 1: the largest share of a data set's residuals that is signal rather than noise, squared.
+
+    Signal shows as a chi-squared above its limit, or as agreement between neighbours. A fitted level hides the
+    first, and then it is also a sign if little of the data's variation is explained.
+    """
+    signs = [0.0]
+    for misfit in misfits:
+        if misfit.chi2 > 1 or misfit.level_is_fitted:
+            chance = misfit.correlation_limit / 2
+            signs.append((misfit.correlation - chance) / (1 - chance))
+        signs.append(1 - misfit.chi2_limit / max(misfit.chi2, 1))
+        if misfit.level_is_fitted:
+            signs.append(min(misfit.unexplained, 0.7))
+    return float(min(max(signs), 1)) ** 2

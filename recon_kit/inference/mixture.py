@@ -5,7 +5,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.special import gammaln
 
-from ..problem import Array
+from ..problem import Array, thin_svd
+
+MAX_BENDING_AXES = 6  # the longest ones, on which the others may depend
+EM_STEPS = 8
+GUARD_SHARE = 0.05  # of the wide component that guards the tails
+GUARD_WIDTH = 1.3  # times that of all the points
+GUARD_DOF = 4
 
 
 def effective_size(weights: Array) -> float:
@@ -27,21 +33,27 @@ class Straightener:
     """
 
     def __init__(self, points: Array, weights: Array) -> None:
-        self._mean, size, root = weights @ points, points.shape[1], np.sqrt(weights)
-        _, lengths, axes = np.linalg.svd((points - self._mean) * root[:, None], full_matrices=False)
+        size = points.shape[1]
+        root = np.sqrt(weights)
+        self._mean = weights @ points
+        # The rows of zeros give every axis a length, however few the points are.
+        offsets = np.vstack([(points - self._mean) * root[:, None], np.zeros((size, size))])
+        _, lengths, axes = thin_svd(offsets)
         lengths = np.maximum(lengths, 1e-13)
-        self._to_axes, self._from_axes = axes / lengths[:, None], axes * lengths[:, None]
+        self._to_axes = axes / lengths[:, None]
+        self._from_axes = axes * lengths[:, None]
         self.log_jacobian = -np.log(lengths).sum()
         x = self._to_axes @ (points - self._mean).T
         self._limit = 1.5 * np.abs(x[:, weights > 0]).max(axis=1, keepdims=True)
-        self._lead = int(min(size - 1, 6, np.sqrt(effective_size(weights) / 8)))
+        self._lead = int(min(size - 1, MAX_BENDING_AXES, np.sqrt(effective_size(weights) / 8)))
         terms: list[tuple[int, ...]] = [*combinations_with_replacement(range(self._lead), 2)]
         terms += [(i,) * power for i in range(self._lead) for power in (1, 3)]
         terms += [term for term in [(0, 0, 0, 0), (0, 0, 1), (0, 1, 1)] if max(term) < self._lead]
         self._terms = [(), *sorted(terms, key=max)]
         self._counts = [1 + sum(max(term) < axis for term in terms) for axis in range(size)]
         features = self._features(x) * root
-        gram, moments = features @ features.T + 1e-9 * np.eye(len(features)), features @ (x * root).T
+        gram = features @ features.T + 1e-9 * np.eye(len(features))
+        moments = features @ (x * root).T
         self._bend = np.zeros((size, len(features)))
         for axis, count in enumerate(self._counts):
             self._bend[axis, :count] = np.linalg.solve(gram[:count, :count], moments[:count, axis])
@@ -68,40 +80,53 @@ class Straightener:
 
 
 class Mixture:
-    """Fitted by expectation-maximisation; the last component is a wide one that guards the tails."""
+    """Up to `most` components, fitted to points (n, D) by expectation-maximisation, and a wide one for the tails."""
 
     def __init__(self, points: Array, weights: Array, rng: np.random.Generator, most: int) -> None:
-        points, weights = points[weights > 0], weights[weights > 0] / weights.sum()
-        self._map, size, count = Straightener(points, weights), points.shape[1], effective_size(weights)
+        points = points[weights > 0]
+        weights = weights[weights > 0] / weights.sum()
+        size = points.shape[1]
+        count = effective_size(weights)
+        self._map = Straightener(points, weights)
         x = self._map.straighten(points)
         self._estimate(x, weights[None], count)
-        mean, root, white = self._means, self._roots, self._whiten(x)[0]
-        components = int(np.clip(count / (20 + size**2 / 2 + 4 * size), 1, most))
+        overall_mean = self._means
+        overall_root = self._roots
+        white = self._whiten(x)[0]
+        points_per_component = 20 + size**2 / 2 + 4 * size  # a little more than it has parameters
+        components = int(np.clip(count / points_per_component, 1, most))
         seeds = white[:, rng.choice(len(weights), components, p=weights)]
         scores = seeds.T @ white - (seeds**2).sum(axis=0)[:, None] / 2
-        for _ in range(8 if components > 1 else 0):
+        for _ in range(EM_STEPS if components > 1 else 0):
             self._estimate(x, np.exp(scores - log_sum_exp(scores)) * weights, count)
             scores = self._log_norms[:, None] - (self._whiten(x) ** 2).sum(axis=1) / 2
-        self._dof = dof = np.append(np.full(len(self._shares), 5.0 + size), 4)
-        shares = np.append(0.95 * self._shares, 0.05)
-        self._set(shares, np.vstack([self._means, mean]), np.vstack([self._roots, 1.3 * root]))
+        dof = np.append(np.full(len(self._shares), 5.0 + size), GUARD_DOF)
+        shares = np.append((1 - GUARD_SHARE) * self._shares, GUARD_SHARE)
+        roots = np.vstack([self._roots, GUARD_WIDTH * overall_root])
+        self._set(shares, np.vstack([self._means, overall_mean]), roots)
+        self._dof = dof
         self._log_norms += gammaln((dof + size) / 2) - gammaln(dof / 2) - size / 2 * np.log(np.pi * dof)
 
     def _estimate(self, x: Array, membership: Array, count: float) -> None:
         shares = membership.sum(axis=1)
         kept = (shares * count > 3) | (shares == shares.max())
-        membership, shares = membership[kept], shares[kept]
+        membership = membership[kept]
+        shares = shares[kept]
         means = membership @ x.T / shares[:, None]
         offsets = x - means[:, :, None]
         covariances = (offsets * membership[:, None]) @ offsets.transpose(0, 2, 1) / shares[:, None, None]
         # Components of few points borrow the others' shape, so that none collapses.
         pooled = np.tensordot(shares, covariances, 1) / shares.sum()
         borrowed = (len(x) / (len(x) + shares * count))[:, None, None]
-        covariances = (1 - borrowed) * covariances + borrowed * pooled + 1e-13 * np.eye(len(x))
+        covariances = (1 - borrowed) * covariances + borrowed * pooled
+        covariances += 1e-13 * (1 + np.einsum("kii->k", covariances))[:, None, None] * np.eye(len(x))
         self._set(shares / shares.sum(), means, np.linalg.cholesky(covariances))
 
     def _set(self, shares: Array, means: Array, roots: Array) -> None:
-        self._shares, self._means, self._roots, self._inverses = shares, means, roots, np.linalg.inv(roots)
+        self._shares = shares
+        self._means = means
+        self._roots = roots
+        self._inverses = np.linalg.inv(roots)
         self._log_norms = np.log(shares) - np.log(np.einsum("kii->ki", roots)).sum(axis=1)
 
     def _whiten(self, x: Array) -> Array:
@@ -109,7 +134,8 @@ class Mixture:
 
     def log_density(self, points: Array) -> Array:
         """(n,)."""
-        white, dof = self._whiten(self._map.straighten(points)), self._dof[:, None]
+        white = self._whiten(self._map.straighten(points))
+        dof = self._dof[:, None]
         terms = (dof + points.shape[1]) / 2 * np.log1p(np.einsum("kin,kin->kn", white, white) / dof)
         return log_sum_exp(self._log_norms[:, None] - terms) + self._map.log_jacobian
 

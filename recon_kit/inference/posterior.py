@@ -1,7 +1,7 @@
 """The result: samples in physical units, with the verdict on them."""
 
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
@@ -10,55 +10,74 @@ import numpy as np
 
 from ..problem import Array, Problem
 from ..problem.arrays import by_columns
-from ..problem.display import Card, Displayed, rounded
-from .chain import effective_samples, evidence, run_chain
-from .checks import Check, chain_checks, split_modes
-from .density import Density, Forward
-from .descent import descend
-from .misfit import Misfit
+from ..problem.display import Card, Displayed, Table, rounded, rounded_quantiles
+from .chain import effective_samples
+from .checks import Check
+from .prediction import Prediction, predict
+from .share import DERIVED_LIMIT, ErrorBudget
+from .target import Target
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 LEVELS = {"2.5%": 0.025, "16%": 0.16, "median": 0.5, "84%": 0.84, "97.5%": 0.975}
-MIN_ESS, MAX_ESS = 400, 1_000_000
+PREDICTED_VALUES = 8_000_000  # draws times channels, which bounds the memory of `predict`
+RED, ORANGE, GREEN = "#D55E00", "#E69F00", "#009E73"
+Function = Callable[[Mapping[str, Any]], Any]
 
 
 @dataclass(frozen=True)
-class Prediction:
-    """Arrays shaped like the data. Each band is a (low, high) pair, part by part for complex data."""
+class Quantity:
+    """A parameter, or a function of the parameters."""
 
-    best: Array  # the output at the MAP
-    median: Array
-    band: tuple[Array, Array]  # of the noise-free output
-    predictive: tuple[Array, Array]  # of a new measurement
-    residuals: Array  # at the MAP, in units of sigma
+    chain: Array  # (steps, walkers)
+    peaks: Array  # at the MAP, and then at that of each mode
+    particles: Array  # at the points of the error budget
+    surrogate_share: float
+    effective_samples: float
+    unit: str
+    derived: bool = False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Posterior(Displayed):
-    """Samples of model and error parameters. `post[name]` gives one parameter's as an array."""
+    """Samples of all parameters. `post[name]` gives one parameter's as an array."""
 
     problem: Problem
-    chains: Mapping[str, Array]  # each (steps, walkers)
-    map: dict[str, float]
     log_evidence: float
     log_evidence_error: float
     seed: int
-    _forward: Forward
-    _checks: Sequence[Check]
+    _quantities: Mapping[str, Quantity]
+    _target: Target
+    _own_checks: Sequence[Check]
     _modes: Sequence[Array]  # the rows of each
-    _shares: Mapping[str, Array]  # the surrogate's and the sampler's
+    _budget: ErrorBudget | None
     calls: int = 0  # of the simulator
     simulator_noise: float | None = None  # in units of sigma; None for an exact model
+    search: str = "global"
 
     def __getitem__(self, name: str) -> Array:
-        if name not in self.chains:
-            raise KeyError(f"{name!r} is not one of {list(self.chains)}")
-        return self.chains[name].ravel()
+        if name not in self._quantities:
+            raise KeyError(f"{name!r} is not one of {list(self)}")
+        return _read_only(self._quantities[name].chain).ravel()
 
-    def __iter__(self) -> Any:
-        return iter(self.chains)
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._quantities)
+
+    @property
+    def chains(self) -> Mapping[str, Array]:
+        """Each quantity's samples, shaped (steps, walkers)."""
+        return MappingProxyType({name: _read_only(quantity.chain) for name, quantity in self._quantities.items()})
+
+    @property
+    def map(self) -> dict[str, float]:
+        """The maximum of the posterior."""
+        return {name: float(quantity.peaks[0]) for name, quantity in self._quantities.items()}
+
+    @property
+    def units(self) -> dict[str, str]:
+        """Of each quantity."""
+        return {name: quantity.unit for name, quantity in self._quantities.items()}
 
     @property
     def samples(self) -> "DataFrame":
@@ -66,9 +85,22 @@ class Posterior(Displayed):
         return _frame({name: self[name] for name in self})
 
     @property
+    def _checks(self) -> Sequence[Check]:
+        shares = {name: quantity.surrogate_share for name, quantity in self._quantities.items() if quantity.derived}
+        if not shares or self._budget is None:
+            return self._own_checks
+        worst = max(shares, key=shares.__getitem__)
+        remedy = (
+            f"The surrogate's error could move {worst} by {shares[worst]:.2g} sd: simulate a few more of the "
+            "points that study.ask() gives, and derive it again."
+        )
+        return [*self._own_checks, Check.of("derived quantities", shares[worst], DERIVED_LIMIT, remedy, "fail")]
+
+    @property
     def checks(self) -> "DataFrame":
-        """One row a check: value, limit, verdict (pass, caution, fail or not checked) and remedy."""
-        return _frame([asdict(check) for check in self._checks]).set_index("name").rename_axis("check")
+        """One row a check: value, limit, verdict (pass, caution, fail or not checked), evidence and remedy."""
+        table = _frame([asdict(check) for check in self._checks]).set_index("name").rename_axis("check")
+        return table[["value", "limit", "verdict", "evidence", "remedy"]]
 
     @property
     def converged(self) -> bool:
@@ -81,94 +113,144 @@ class Posterior(Displayed):
         samples = self.samples
         return [(len(rows) / len(samples), samples.iloc[rows]) for rows in self._modes]
 
-    def _row(self, name: str, rows: Any) -> dict[str, Any]:
-        values, unit = self[name][rows], getattr(self.problem.parameters.get(name), "unit", "")
-        quantiles = dict(zip(LEVELS, np.quantile(values, list(LEVELS.values()))))
-        shares = dict(zip(["surrogate_share", "sampler_share"], self._shares[name]))
-        return {"map": self.map[name], "mean": values.mean(), "sd": values.std(), **quantiles, **shares, "unit": unit}
+    def _row(self, name: str, mode: int | None) -> dict[str, Any]:
+        quantity = self._quantities[name]
+        values = self[name] if mode is None else self[name][self._modes[mode]]
+        return {
+            "map": quantity.peaks[0] if mode is None else quantity.peaks[1:][mode],
+            "mean": values.mean(),
+            "sd": values.std(),
+            **dict(zip(LEVELS, np.quantile(values, list(LEVELS.values())))),
+            "surrogate_share": quantity.surrogate_share,
+            "sampler_share": quantity.effective_samples**-0.5,
+            "unit": quantity.unit,
+        }
 
     def summary(self, mode: int | None = None) -> "DataFrame":
         """Estimates of each parameter, over the whole posterior or within one `mode`.
 
         The shares say how far the surrogate's error and the sampler's may have moved them, in units of sd.
         """
-        rows = slice(None) if mode is None else self._modes[mode]
-        return _frame([self._row(name, rows) for name in self], index=list(self))
+        if mode is not None and not -len(self._modes) <= mode < len(self._modes):
+            raise IndexError(f"mode must be from 0 to {len(self._modes) - 1}, not {mode}")
+        return _frame([self._row(name, mode) for name in self], index=list(self))
 
     def correlations(self) -> "DataFrame":
         """The correlation matrix."""
         return self.samples.corr()
 
-    def derive(self, **functions: Callable[[Mapping[str, Any]], Any]) -> "Posterior":
-        """A copy with further quantities, each a function of the parameters: `area=lambda p: p["w"] * p["h"]`."""
-        chains, best, fixed = dict(self.chains), dict(self.map), self.problem.fixed
-        for name, function in functions.items():
-            if name in chains or name in fixed:
-                raise ValueError(f"the name {name!r} is already in use")
-            best[name] = float(function(fixed | best))
-            batched = by_columns(function, fixed | {key: chain.ravel()[::97] for key, chain in chains.items()})
-            values = np.array(batched(fixed | {key: chain.ravel() for key, chain in chains.items()}), dtype=float)
-            if not np.isfinite(values).all():
-                raise ValueError(f"{name!r} is not finite for {np.mean(~np.isfinite(values)):.1%} of the samples")
-            values.flags.writeable = False
-            chains[name] = values.reshape(chains[self.problem.names[0]].shape)
-        shares = dict.fromkeys(functions, np.max(list(self._shares.values()), axis=0))
-        return replace(self, chains=MappingProxyType(chains), map=best, _shares={**self._shares, **shares})
+    def derive(self, **functions: Function | tuple[Function, str]) -> "Posterior":
+        """A copy with further quantities, each a function of the parameters: `area=lambda p: p["w"] * p["h"]`.
 
-    def predict(self, level: float = 0.95) -> Prediction:
-        """The fitted output, with central bands of probability `level`."""
+        A pair `(function, "nm²")` also gives the unit. A name that was derived before is replaced.
+        """
+        quantities = dict(self._quantities)
+        for name, given in functions.items():
+            if name in self.problem.parameters or name in self.problem.fixed:
+                raise ValueError(f"the name {name!r} is already in use")
+            function, unit = given if isinstance(given, tuple) else (given, "")
+            quantities[name] = self._derived(name, function, unit, quantities)
+        return replace(self, _quantities=quantities)
+
+    def _derived(self, name: str, function: Function, unit: str, known: Mapping[str, Quantity]) -> Quantity:
+        def columns(field: str, every: int = 1) -> dict[str, Any]:
+            values = {key: _read_only(getattr(quantity, field)).ravel()[::every] for key, quantity in known.items()}
+            return {**self.problem.fixed, **values}
+
+        batched = by_columns(function, columns("chain", every=97))
+
+        def evaluate(field: str) -> Array:
+            shape = getattr(known[self.problem.names[0]], field).shape
+            return np.array(batched(columns(field)), dtype=float).reshape(shape)
+
+        chain = evaluate("chain")
+        if not np.isfinite(chain).all():
+            raise ValueError(f"{name!r} is not finite for {np.mean(~np.isfinite(chain)):.1%} of the samples")
+        particles = np.empty(0)
+        share = 0.0
+        if self._budget:
+            with np.errstate(all="ignore"):  # the particles reach further out than the samples
+                particles = np.nan_to_num(evaluate("particles"), nan=np.median(chain)).clip(chain.min(), chain.max())
+            share = float(self._budget.shares(particles[:, None])[0])
+        effective = effective_samples(chain[:, :, None])[0] or chain.size  # a constant is exact
+        return Quantity(chain, evaluate("peaks"), particles, share, effective, unit, derived=True)
+
+    def predict(self, level: float = 0.95, *, dataset: str | None = None) -> Prediction:
+        """The fitted output, with central bands of probability `level`. With several data sets, name one."""
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, not {level!r}")
-        problem, rng, d = self.problem, np.random.default_rng(self.seed), len(self.problem.names)
-        likelihood = problem.likelihood
-        rows = rng.integers(len(self[problem.names[0]]), size=np.clip(8_000_000 // len(likelihood.target), 200, 4000))
+        problem = self.problem
+        names = list(problem.likelihood.parts)
+        if dataset is None and len(names) == 1:
+            dataset = names[0]
+        if dataset not in names:
+            raise ValueError(f"dataset must be one of {names}, not {dataset!r}")
+        rng = np.random.default_rng(self.seed)
+        count = np.clip(PREDICTED_VALUES // len(self._target.forward.origin), 200, 4000)
+        rows = rng.integers(len(self[problem.names[0]]), size=count)
         chosen = {name: np.append(self.map[name], self[name][rows]) for name in problem.parameters}
-        points = problem.to_unit(chosen, list(chosen)).clip(0, 1)
-        channels = self._forward.channels(points[:, :d])
-        sigma = np.broadcast_to(likelihood.sigma(channels, points[:, d:]), channels.shape)
-        noisy = channels + problem.noise.scatter(sigma, likelihood.values(points[:, d:]), rng)
-        tails = [(1 - level) / 2, (1 + level) / 2, 0.5]
-        clean, new = (likelihood.outputs(_quantiles(draws, tails)) for draws in (channels, noisy))
-        best, residuals = likelihood.outputs(channels[:1])[0], likelihood.in_sigmas(channels[0], sigma[0])
-        return Prediction(best, clean[2], (clean[0], clean[1]), (new[0], new[1]), residuals)
+        points = problem.to_unit(chosen, list(chosen))
+        points = np.where(problem.space.periodic, points, points.clip(0, 1))
+        return predict(self._target, points, dataset, level, rng)
 
     def to_arviz(self) -> Any:
         """The chains in ArviZ's container, one chain a walker."""
         import arviz
 
+        is_old = arviz.__version__.startswith("0.")
+        for name in self:
+            if name in ("chain", "draw") or ("/" in name and not is_old):
+                raise ValueError(f"ArviZ cannot hold the name {name!r}: rename it, or use post.chains")
         draws = {name: chain.T for name, chain in self.chains.items()}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*[Mm]ore chains|.*chain dimension")  # there are, by design
-            return arviz.from_dict(draws if arviz.__version__.startswith("0.") else {"posterior": draws})
+            return arviz.from_dict(draws if is_old else {"posterior": draws})
 
     def card(self) -> Card:
         """The verdict, what to do about it, and the table of estimates: the fields of both displays."""
         flagged = [check for verdict in ("fail", "caution") for check in self._checks if check.verdict == verdict]
-        cautions = f", with {len(flagged)} caution{'s' * (len(flagged) > 1)}" * bool(flagged)
-        headline = f"Converged after {self.calls:,} calls{cautions}"
+        parts: list[str | Table] = [f"{check.verdict.capitalize()} ({check.name}): {check.remedy}" for check in flagged]
+        for index, rows in enumerate(self._modes):
+            if len(self._modes) > 1:
+                parts.append(f"Mode {index}, weight {len(rows) / sum(map(len, self._modes)):.3f}")
+            parts.append(self._table(index))
+        colour = ORANGE if flagged else GREEN
+        return Card(self._headline(len(flagged)), [*parts, self._footnote()], colour if self.converged else RED)
+
+    def _headline(self, cautions: int) -> str:
+        scope = " in the basins of the starts (local search)" if self.search == "local" else ""
         if not self.converged:
-            headline = f"NOT CONVERGED after {self.calls:,} calls: do not quote these numbers"
-        parts: list[Any] = [f"{check.verdict.capitalize()} ({check.name}): {check.remedy}" for check in flagged]
-        for index, rows in enumerate(modes := self._modes):
-            parts += [f"Mode {index}, weight {len(rows) / sum(map(len, modes)):.3f}"] * (len(modes) > 1)
-            table = [["", "median", "sd", "68 % interval", "95 % interval", "unit", "surrogate", "sampler"]]
-            for name in self:
-                row, shares = self._row(name, rows), [f"{share:.3f} sd" for share in self._shares[name]]
-                far, near, median, high, top, sd = (rounded(row[key], row["sd"]) for key in (*LEVELS, "sd"))
-                table.append([name, median, sd, f"{near} to {high}", f"{far} to {top}", row["unit"], *shares])
-            parts.append(table)
+            return f"NOT CONVERGED{scope} after {self.calls:,} calls: do not quote these numbers"
+        headline = f"Converged{scope} after {self.calls:,} calls"
+        if cautions:
+            headline += f", with {cautions} {'caution' if cautions == 1 else 'cautions'}"
+        return headline
+
+    def _table(self, mode: int) -> Table:
+        table = [["", "median", "sd", "68 % interval", "95 % interval", "unit", "surrogate", "sampler"]]
+        for name in self:
+            row = self._row(name, mode)
+            lowest, low, median, high, highest = rounded_quantiles([row[key] for key in LEVELS])
+            intervals = [f"{low} to {high}", f"{lowest} to {highest}"]
+            shares = [f"{row[key]:.3f} sd" for key in ("surrogate_share", "sampler_share")]
+            table.append([name, median, rounded(row["sd"], row["sd"]), *intervals, row["unit"], *shares])
+        return table
+
+    def _footnote(self) -> str:
         error = max(self.log_evidence_error, 0.01)
-        note = "Log evidence {} ± {}.".format(*(rounded(v, max(error, 0.1)) for v in (self.log_evidence, error)))
+        digits = max(error, 0.1)
+        sentences = [check.evidence for check in self._checks if check.evidence and check.verdict == "pass"]
+        sentences.append(f"Log evidence {rounded(self.log_evidence, digits)} ± {rounded(error, digits)}.")
         if self.simulator_noise:
-            note += f" The simulator's own noise, about {self.simulator_noise:.2g} sigma, is in the surrogate's share."
-        return Card(headline, [*parts, note], "#D55E00" if not self.converged else "#E69F00" if flagged else "#009E73")
+            noise = f"about {self.simulator_noise:.2g} sigma"
+            sentences.append(f"The simulator's own noise, {noise}, is in the surrogate's share.")
+        return " ".join(sentences)
 
 
-def _quantiles(draws: Array, levels: list[float]) -> Array:
-    """Of each column. NumPy's vectorised sort finds them sooner than the partition inside `quantile`."""
-    ordered = draws.T.copy()
-    ordered.sort()
-    return np.quantile(ordered, levels, axis=1, overwrite_input=True)
+def _read_only(array: Array) -> Array:
+    view = array.view()
+    view.flags.writeable = False
+    return view
 
 
 def _frame(*args: Any, **kwargs: Any) -> "DataFrame":
@@ -177,26 +259,10 @@ def _frame(*args: Any, **kwargs: Any) -> "DataFrame":
     return DataFrame(*args, **kwargs)
 
 
-def draw_posterior(
-    forward: Forward, optima: Array, ess: int, seed: int, checks: Sequence[Check], surrogate_shares: Any = 0.0
-) -> Posterior:
-    """Sample around `optima`, and add the checks on the samples to the caller's own."""
-    if not isinstance(ess, int | float | np.integer) or not 1 <= ess <= MAX_ESS:
-        raise ValueError(f"ess must be a number from 1 to {MAX_ESS:,}, not {ess!r}")
-    problem, names, ess = forward.problem, list(forward.problem.parameters), max(int(ess), MIN_ESS)
-    density, rng = Density(forward), np.random.default_rng(seed)
-    chain, log_p, particles = run_chain(density, optima, ess, rng)
-    points, effective = chain.reshape(-1, len(names)), effective_samples(chain)
-    starts = np.vstack([optima[:8], points[np.argsort(points @ problem.prior.tilt - log_p.ravel())[:4]]])
-    peaks, costs = descend(Density(forward, physical=True), starts, steps=100, tolerance=1e-7)
-    peak, modes = peaks[costs.argmin()], split_modes(points)
-    misfit = Misfit(problem, forward.channels(peak[None, : density.d])[0], peak[density.d :])
-    checks = (*checks, *chain_checks(problem, points, modes, misfit, effective.min(), ess))
-    values = np.ascontiguousarray(np.moveaxis(problem.prior.physical(chain), -1, 0))
-    values.flags.writeable = False
-    chains, best = MappingProxyType(dict(zip(names, values))), dict(zip(names, problem.prior.physical(peak).tolist()))
-    shares = dict(zip(names, np.transpose(np.broadcast_arrays(surrogate_shares, effective**-0.5))))
-    return Posterior(problem, chains, best, *evidence(density, particles, rng), seed, forward, checks, modes, shares)
+def _measured(problem: Problem) -> Array:
+    """All data without their gaps, in an order that does not depend on how they are split into data sets."""
+    values = np.concatenate([part.likelihood.data.ravel() for part in problem.likelihood.parts.values()])
+    return np.sort(values[~np.isnan(values)])
 
 
 def compare(*args: Any, **named: Posterior) -> "DataFrame":
@@ -204,13 +270,14 @@ def compare(*args: Any, **named: Posterior) -> "DataFrame":
 
     Pass them by keyword, in a dict of names, or unnamed.
     """
-    args = args[0] if len(args) == 1 and not isinstance(args[0], Posterior) else args
+    if len(args) == 1 and not isinstance(args[0], Posterior):
+        args = args[0]
     posts = {**(args if isinstance(args, Mapping) else dict(enumerate(args))), **named}
     if len(posts) < 2 or not all(isinstance(post, Posterior) for post in posts.values()):
         raise TypeError("compare needs at least two posteriors")
-    (first, data), *others = ((name, post.problem.data[~np.isnan(post.problem.data)]) for name, post in posts.items())
-    for name, other in others:
-        if not np.array_equal(data, other):
+    first, *others = posts
+    for name in others:
+        if not np.array_equal(_measured(posts[first].problem), _measured(posts[name].problem)):
             raise ValueError(f"{name!r} and {first!r} have different data, so their evidences cannot be compared")
     rows = [(post.log_evidence, post.log_evidence_error, post.converged) for post in posts.values()]
     table = _frame(rows, index=list(posts), columns=["log_evidence", "error", "converged"])

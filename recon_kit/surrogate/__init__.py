@@ -1,5 +1,7 @@
-"""The Gaussian process, on arrays alone. The only importer of george."""
+"""The emulator of a simulator's output. It knows nothing of data, and is the only importer of george."""
 
-from .gp import Derivative, GaussianProcess
+from .emulator import Emulator, TrainingSet, fit_emulator
+from .gp import Derivative, GaussianProcess, fit_gp
+from .inputs import InputMap
 from .kernel import Frame
 from .tuning import Tuning

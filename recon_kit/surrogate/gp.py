@@ -1,161 +1,203 @@
 """A Gaussian process for a vector of outputs, on arrays alone."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from ..problem import Array, thin_svd
+from ..problem import Array
+from .components import Components
 from .kernel import Frame, Kernel
-from .kriging import STEP, Design, Kriging, trend
-from .spectrum import Spectrum
-from .tuning import Tuning, bands, tune
+from .kriging import STEP, Design, Kriging, solve_lower, trend
+from .tuning import Tuning, bands
 
-NEGLIGIBLE = 1e-3  # outputs come in units of the error level, so a smaller component cannot matter
-Derivative = tuple[int, int, Array]  # the row of a point, an input axis, and the outputs' derivative (C,)
+COLD_EFFORT = 5  # times the steps of a warm start
 
 
+class Derivative(NamedTuple):
+    """Of all outputs (C,), at the point in `row`, along one input."""
+
+    row: int
+    axis: int
+    slope: Array
+
+
+@dataclass(frozen=True)
+class Band:
+    """Components that stand equally far above the simulator's noise. Without noise there is just one band."""
+
+    system: Kriging
+    columns: Array
+    loadings: Array  # (k, r): at x, the weights' error has the covariance v(x) loadings' loadings
+    tilt: Array  # how far the band's noise may have turned each stronger component
+
+
+@dataclass(frozen=True)
 class GaussianProcess:
-    """Outputs (N, C) at points (N, d), as `origin + weights(x) @ basis` with r principal components.
+    """Outputs as `origin + weights(x) @ basis`, with r principal components that share one kernel."""
 
-    Components that stand equally far above the simulator's noise form a band; without noise there is just one.
-    Channels err together: the weights' error at x has the covariance sum_b v_b(x) loadings[b].T @ loadings[b].
-
-    `remote` says how far each point is from the region of interest; the fit learns how much to discount remote
-    ones. `warm` is an earlier fit's tuning, improved by up to `steps` steps; a cold start takes more.
-    """
-
-    def __init__(
-        self,
-        frame: Frame,
-        points: Array,
-        outputs: Array,
-        derivatives: Sequence[Derivative] = (),
-        remote: Array | None = None,
-        warm: Tuning | None = None,
-        steps: int = 10,
-    ) -> None:
-        rows, axes = (np.array([entry[i] for entry in derivatives], dtype=int) for i in (0, 1))
-        self.design = Design.of(points, rows, axes, STEP * frame.scale)
-        self.origin = outputs[0]
-        differences = [slope * STEP * frame.scale[axis] for _, axis, slope in derivatives]
-        observed = np.vstack([outputs - self.origin, *differences])
-        self._remote = np.zeros(len(points)) if remote is None else remote
-        start = Tuning(Kernel(frame, frame.prior()[0]))
-        warm = start if warm is None else warm.moved(frame)
-        self._decompose(observed, start.kernel)
-        self._share = min(1.0, len(observed) / outputs.shape[1])
-        self.tuning = self._tune(start, warm, steps if warm.fits else 5 * steps) if steps else warm
-        if self.tuning.noise:  # a component that is given up as noise must be linear in the tuned inputs
-            self._decompose(observed, self.tuning.kernel)
-        self._solve()
-
-    def _decompose(self, observed: Array, kernel: Kernel) -> None:
-        """Components (observations, r) and basis (r, C); what a linear trend leaves comes first, largest first."""
-        left, sizes, basis = (part.T for part in thin_svd(observed.T)[::-1])
-        rank = max(1, int((sizes > 1e-14 * sizes[0]).sum()))
-        components, basis = left[:, :rank] * sizes[:rank], basis[:rank]
-        linear = self.design.observe(trend(kernel.warp(self.design.nodes)))
-        slopes = np.linalg.lstsq(linear, components)[0]
-        _, self._bends, rotation = thin_svd(components - linear @ slopes)
-        self._components, self._linear, self.basis = components @ rotation.T, slopes @ rotation.T, rotation @ basis
-        self._curved = int((self._bends > max(1e-11 * sizes[0], NEGLIGIBLE * min(self._bends[0], 1))).sum())
-
-    def _spectrum(self, tuning: Tuning, count: int | None = None) -> Spectrum:
-        return Spectrum(tuning, self.design, self._components[:, :count], self._remote)
-
-    def _nuggets(self, tuning: Tuning) -> Array:
-        if not tuning.noise or self.design.values <= len(tuning.kernel.power) + 1:
-            return np.zeros(len(self.basis))
-        return self._spectrum(tuning).nuggets(tuning.noise, self._share)
-
-    def _tune(self, start: Tuning, warm: Tuning, steps: int) -> Tuning:
-        """The better of a fit that interpolates and, if the runs look noisy, one that smooths."""
-        if not (count := self._curved):
-            return start
-
-        def fit(tuning: Tuning) -> Tuning:
-            return tune(tuning, self.design, self._components[:, :count], self._nuggets(tuning), self._remote, steps)
-
-        exact = fit(warm.exact or warm)
-        if self.design.values < len(start.kernel.power) + 5 or not (warm.noise or warm.thorough):
-            return exact
-        # Short length scales can explain noise away, so look for it under a kernel that is still smooth.
-        smooth = warm if warm.noise else start
-        if not (noise := self._spectrum(smooth, count).noise()):
-            return exact
-        smooth = fit(replace(smooth, noise=noise))
-        # A kernel under which even neighbours are unrelated is noise by another name, and no rival.
-        related = exact.kernel.factors(exact.kernel.warp(self.design.nodes[: self.design.values])).radial
-        rival = self._spectrum(exact, count).exact_losses() if np.median(np.sort(related)[:, -2]) > 0.5 else None
-        noise = self._spectrum(smooth, count).noise(rival)
-        return replace(smooth, noise=noise, exact=exact) if noise else exact
-
-    def _solve(self) -> None:
-        self.kernel = kernel = self.tuning.kernel
-        self._z = kernel.warp(self.design.nodes)
-        matrix, discount = kernel(self._z), np.exp(self.tuning.discount) * self._remote
-        self._bands, self._tilts, self.loadings = [], [], []
-        alpha, self._slopes = np.empty_like(self._components), np.empty((self._z.shape[1] + 1, len(self.basis)))
-        for nugget, columns in bands(nuggets := self._nuggets(self.tuning)):
-            system, outputs = Kriging(self.design, matrix, self._z, nugget + discount), self._components[:, columns]
-            alpha[:, columns], self._slopes[:, columns] = system.coefficients(outputs)
-            root = np.linalg.qr(system.contrasts(outputs), mode="r") / np.sqrt(max(system.dof, 1))
-            self.loadings.append(root @ np.eye(len(self.basis))[columns])
-            self._bands.append((system, alpha[: self.design.values, columns]))
-            self._tilts.append(np.sqrt(nugget) * (nuggets < nugget)[: self._curved] / self._bends[: self._curved])
-        self._alpha, self.dof = self.design.spread(alpha), system.dof
-        self.amplitudes = np.array([(loadings**2).sum() for loadings in self.loadings])
-
-    def weights(self, points: Array) -> Array:
-        """The predicted weights, (n, r)."""
-        z = self.kernel.warp(points)
-        return self.kernel(z, self._z) @ self._alpha + trend(z) @ self._slopes
-
-    def slopes(self, points: Array) -> Array:
-        """The derivatives of `weights`, (n, d, r)."""
-        by_z = self.kernel.slopes(self.kernel.warp(points), self._z)
-        curved = (by_z.reshape(-1, len(self._z)) @ self._alpha).reshape(*by_z.shape[:2], -1)
-        return (curved + self._slopes[1:]) * self.kernel.warp_slope(points)[:, :, None]
-
-    def _explain(self, z: Array) -> list[tuple[Array, Array]]:
-        """Each band's (a, b) of `Kriging.explain`."""
-        cross, basis = self.kernel(z, self._z), trend(z)
-        parts = [system.explain(self.design.observe(cross.T), basis) for system, _ in self._bands]
-        if len(parts) > 1:
-            # Noise that runs like a stronger component has turned that one's direction, and no band sees it.
-            curved = (cross @ self._alpha + basis @ (self._slopes - self._linear))[:, : self._curved]
-            parts = [(a, np.vstack([b, (curved * tilt).T[tilt > 0]])) for (a, b), tilt in zip(parts, self._tilts)]
-        return parts
-
-    def variances(self, points: Array) -> Array:
-        """Each band's v(x), (bands, n)."""
-        z = self.kernel.warp(points)
-        prior, parts = self.kernel.diagonal(z), self._explain(z)
-        return np.array([np.maximum(prior - (a**2).sum(axis=0), 0) + (b**2).sum(axis=0) for a, b in parts]) + 1e-16
-
-    def covariances(self, points: Array) -> Array:
-        """The covariances whose diagonals are `variances`, (bands, n, n)."""
-        z = self.kernel.warp(points)
-        return self.kernel(z) + np.array([b.T @ b - a.T @ a for a, b in self._explain(z)])
+    origin: Array  # (C,)
+    components: Components
+    tuning: Tuning
+    bands: Sequence[Band]
+    alpha: Array  # (observations, r), the weights of the kernel's columns
+    beta: Array  # (d + 1, r), those of the trend's
 
     @property
-    def nuggets(self) -> Array:
-        """The variance of one more run's own error, in the units of `variances`."""
-        return np.array([system.nugget[: self.design.values].min() + 1e-12 for system, _ in self._bands])
+    def basis(self) -> Array:
+        """(r, C)."""
+        return self.components.basis
+
+    @property
+    def kernel(self) -> Kernel:
+        """With its tuned hyperparameters."""
+        return self.tuning.kernel
+
+    @property
+    def dof(self) -> int:
+        """The observations beyond those that the trend takes."""
+        return self.bands[0].system.dof
 
     @property
     def noise(self) -> float:
         """The standard deviation of the simulator's own noise in a typical channel; 0 if none shows."""
-        return self.tuning.noise * np.sqrt(self._share)
+        return self.tuning.noise * np.sqrt(self.components.dilution)
 
+    @cached_property
+    def amplitudes(self) -> Array:
+        """(bands,): the squared error of the whole output is `amplitudes @ variances(x)`."""
+        return np.array([(band.loadings**2).sum() for band in self.bands])
+
+    @cached_property
+    def nuggets(self) -> Array:
+        """(bands,): the variance of one more run's own error, in the units of `variances`."""
+        values = self.components.design.values
+        return np.array([band.system.nugget[:values].min() + 1e-12 for band in self.bands])
+
+    @cached_property
+    def _nodes(self) -> Array:
+        return self.kernel.warp(self.components.design.nodes)
+
+    @cached_property
+    def _node_weights(self) -> Array:
+        return self.components.design.spread(self.alpha)
+
+    def weights(self, points: Array) -> Array:
+        """The predicted weights, (n, r)."""
+        z = self.kernel.warp(points)
+        return self._mean(z, self.kernel(z, self._nodes))
+
+    def _mean(self, z: Array, cross: Array) -> Array:
+        return cross @ self._node_weights + z @ self.beta[1:] + self.beta[0]
+
+    def slopes(self, points: Array) -> Array:
+        """The derivatives of `weights`, (n, d, r)."""
+        by_z = self.kernel.slopes(self.kernel.warp(points), self._nodes)
+        curved = (by_z.reshape(-1, len(self._nodes)) @ self._node_weights).reshape(*points.shape, -1)
+        return (curved + self.beta[1:]) * self.kernel.warp_slope(points)[:, :, None]
+
+    def _explain(self, z: Array) -> tuple[Array, list[tuple[Array, Array]]]:
+        """The weights, and each band's (a, b) of `Kriging.explain`."""
+        cross = self.kernel(z, self._nodes)
+        weights = self._mean(z, cross)
+        basis = trend(z)
+        parts = []
+        for band in self.bands:
+            a, b = band.system.explain(self.components.design.observe(cross.T), basis)
+            if band.tilt.any():  # noise that runs like a stronger component has turned it, and no band sees that
+                curved = (weights - basis @ self.components.linear)[:, : len(band.tilt)]
+                b = np.vstack([b, (curved * band.tilt).T[band.tilt > 0]])
+            parts.append((a, b))
+        return weights, parts
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """The weights (n, r), and each band's variance v(x), (bands, n)."""
+        z = self.kernel.warp(points)
+        prior = self.kernel.diagonal(z)
+        weights, parts = self._explain(z)
+        variances = [np.maximum(prior - (a**2).sum(axis=0), 0) + (b**2).sum(axis=0) for a, b in parts]
+        return weights, np.array(variances) + 1e-16
+
+    def covariances(self, points: Array) -> Array:
+        """The covariances whose diagonals are the variances, (bands, n, n)."""
+        z = self.kernel.warp(points)
+        return self.kernel(z) + np.array([b.T @ b - a.T @ a for a, b in self._explain(z)[1]])
+
+    @cached_property
     def held_out(self) -> tuple[Array, Array]:
         """Each point's squared error when it is predicted from the others, and the one expected: (bands, N)."""
-        precision = np.array([np.diag(system.precision())[: len(alpha)] for system, alpha in self._bands]).clip(1e-150)
-        squares = np.array([(alpha**2).sum(axis=1) for _, alpha in self._bands])
+        values = self.components.design.values
+        precision = np.array([(band.system.precision_root()[:, :values] ** 2).sum(axis=0) for band in self.bands])
+        precision = precision.clip(1e-150)
+        squares = np.array([(self.alpha[:values, band.columns] ** 2).sum(axis=1) for band in self.bands])
         return squares / precision**2, self.amplitudes[:, None] / precision + 1e-300
 
-    def miscalibration(self, rows: Any = slice(None)) -> Array:
-        """By what factor, if above 1, each band's variance is too small for those points' held-out errors."""
-        return np.maximum(np.divide(*self.held_out())[:, rows].mean(axis=1), 1)
+    def forecast_ratios(self, rows: Array) -> Array:
+        """Squared error over claimed variance, (bands, len(rows)), had the points in `rows` come last, in that order.
+
+        Each is predicted from the points before it alone: these are Dawid's (1984) prequential errors.
+        """
+        design = self.components.design
+        groups = [[row, *(design.values + np.flatnonzero(design.rows == row))] for row in rows]
+        later = np.concatenate(groups)[::-1]
+        places = len(later) - 1 - np.cumsum([0, *map(len, groups[:-1])])
+        ratios = []
+        for band, amplitude in zip(self.bands, self.amplitudes):
+            # In reverse order, the triangular factor of the precision conditions each on all that precede it.
+            factor = np.linalg.qr(band.system.precision_root()[:, later], mode="r")
+            squares = (solve_lower(factor.T, self.alpha[later][:, band.columns]) ** 2).sum(axis=1)
+            earlier = (amplitude * self.dof - squares.sum()) / max(self.dof - len(later), 1)
+            ratios.append(squares[places] / (max(earlier, 1e-6 * amplitude) + 1e-300))
+        return np.array(ratios)
+
+
+def fit_gp(
+    frame: Frame,
+    points: Array,
+    outputs: Array,
+    derivatives: Sequence[Derivative] = (),
+    remoteness: Array | None = None,
+    warm: Tuning | None = None,
+    steps: int = 10,
+) -> GaussianProcess:
+    """Fit outputs (N, C) at points (N, d).
+
+    A run's nugget is its `remoteness` (N,) times a discount that the fit learns. `warm` is an earlier fit's
+    tuning, which is improved by up to `steps` steps; a cold start takes more.
+    """
+    rows = np.array([derivative.row for derivative in derivatives], dtype=int)
+    axes = np.array([derivative.axis for derivative in derivatives], dtype=int)
+    design = Design.of(points, rows, axes, STEP * frame.scale)
+    differences = [slope * STEP * frame.scale[axis] for _, axis, slope in derivatives]
+    observations = np.vstack([outputs - outputs[0], *differences])
+    if remoteness is None:
+        remoteness = np.zeros(len(points))
+    default = Tuning(Kernel(frame, frame.prior[0]))
+    components = Components.of(design, remoteness, observations, default.kernel)
+    tuning = default if warm is None else warm.moved(frame)
+    if steps:
+        tuning = components.tuned(default, tuning, COLD_EFFORT * steps if tuning.cold else steps)
+    if tuning.noise:  # a component that is given up as noise must be linear in the tuned inputs
+        components = Components.of(design, remoteness, observations, tuning.kernel)
+    return _conditioned(outputs[0], components, tuning)
+
+
+def _conditioned(origin: Array, components: Components, tuning: Tuning) -> GaussianProcess:
+    z = tuning.kernel.warp(components.design.nodes)
+    matrix = tuning.kernel(z)
+    discount = np.exp(tuning.discount) * components.remoteness
+    nuggets = components.nuggets(tuning)
+    alpha = np.empty_like(components.scores)
+    beta = np.empty_like(components.linear)
+    solved = []
+    for nugget, columns in bands(nuggets):
+        system = Kriging(components.design, matrix, z, nugget + discount)
+        scores = components.scores[:, columns]
+        alpha[:, columns], beta[:, columns] = system.coefficients(scores)
+        root = np.linalg.qr(system.contrasts(scores), mode="r") / np.sqrt(max(system.dof, 1))
+        loadings = root @ np.eye(len(nuggets))[columns]
+        stronger = nuggets[: len(components.bends)] < nugget
+        solved.append(Band(system, columns, loadings, np.sqrt(nugget) * stronger / components.bends))
+    return GaussianProcess(origin, components, tuning, solved, alpha, beta)

@@ -1,20 +1,38 @@
-"""The covariance function that all channels share, and the gradient of a loss through it.
+"""The covariance function that all channels share, and the derivatives that tuning needs.
 
     k(x, x') = (1 + sum_j g_j z_j z'_j) (SE(r) + e Matern32(r)),   r = |(z - z') A|,   z_j = (x_j^p_j - 1) / p_j
 
-The power p_j straightens rates and ratios. The first factor lets an amplitude enter exactly linearly, which
+The Box-Cox power p_j straightens rates and ratios. The first factor lets an amplitude enter exactly linearly, which
 a squared exponential alone learns only from many runs. A is triangular, so ridges may run diagonally. The
 rough part vanishes for a smooth model; at a kink it keeps the variance between runs honest.
+
+The hyperparameters theta are, in order: log A_jj (d), log g (d), p (d), the shear A_ij / A_ii, and log e.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 from george.kernels import ExpKernel, ExpSquaredKernel
 from scipy.special import exprel
 
 from ..problem import Array
+
+# Normal priors, as (mean, sd).
+LOG_RATE_SD = 3.0  # about a length of 5 sqrt(d) spreads: smooth until the runs say otherwise
+LOG_GAIN = (-2.0, 3.0)  # of all inputs together
+POWER_SD = 0.7  # about the declared scale, so that linear, log and reciprocal are all in reach
+SHEAR_SD = 0.35  # small, as there are many
+LOG_ROUGHNESS = (0.0, 8.0)  # rough until the runs refute it
+NO_ROUGHNESS = (-40.0, 1.0)
+LEAST_LOG_ROUGHNESS = -27  # less would drown in the jitter
+MAX_SHEARED = 12  # inputs; with more, the d^2 / 2 shears cannot be learnt from the runs that users can afford
+
+
+@cache
+def shear_pattern(d: int) -> Array:
+    """Which entries of A, (d, d), are free beside the diagonal."""
+    return np.tri(d, k=-1, dtype=bool) & (d <= MAX_SHEARED)
 
 
 @dataclass(frozen=True)
@@ -24,71 +42,95 @@ class Frame:
     centre: Array
     scale: Array  # how far the training points spread
     power: Array  # the power that the user's scale implies: 1 for linear, 0 for log
-    wary: bool = False  # whether to take the function for rough until the runs show otherwise
+    kinks: bool = False  # whether to take the function for rough until the runs show otherwise
 
+    @cached_property
     def prior(self) -> tuple[Array, Array]:
-        """Mean and standard deviation of the hyperparameters: log 1/length, log g, power, shear and log e."""
+        """The mean and the standard deviation of theta."""
         d = len(self.centre)
-        sizes = [d, d, d, d * (d - 1) // 2, 1]
-        mean = np.repeat([-np.log(5 * np.sqrt(d)), -2 - np.log(d), 0, 0, 0 if self.wary else -40], sizes)
-        sd = np.repeat([3, 3, 0.7, 0.35, 8 if self.wary else 1], sizes)
+        sizes = [d, d, d, shear_pattern(d).sum(), 1]
+        roughness = LOG_ROUGHNESS if self.kinks else NO_ROUGHNESS
+        mean = np.repeat([-np.log(5 * np.sqrt(d)), LOG_GAIN[0] - np.log(d), 0, 0, roughness[0]], sizes)
         mean[2 * d : 3 * d] = self.power
+        sd = np.repeat([LOG_RATE_SD, LOG_GAIN[1], POWER_SD, SHEAR_SD, roughness[1]], sizes)
         return mean, sd
 
 
+@dataclass(frozen=True)
 class Factors:
-    """k = linear * radial, each (n, m). `decay` is exp(-sqrt(3) r), from which Matern 3/2 and its slope follow."""
+    """The parts of k = linear * (smooth + rough), each (n, m)."""
 
-    def __init__(self, linear: Array, smooth: Array, decay: Array | float, roughness: float) -> None:
-        self.linear, self._smooth, self._decay = linear, smooth, roughness * decay
-        self.rough = self._decay - self._decay * np.log(decay + 1e-300)
-        self.radial = smooth + self.rough
-        self.value = linear * self.radial
+    linear: Array
+    smooth: Array
+    rough: Array | float
+    decay: Array | float  # e exp(-sqrt(3) r), from which the rough part's slope follows
 
-    @property
+    @cached_property
+    def radial(self) -> Array:
+        """The factor that depends on r."""
+        return self.smooth + self.rough
+
+    @cached_property
+    def value(self) -> Array:
+        """k itself."""
+        return self.linear * self.radial
+
+    @cached_property
     def steepness(self) -> Array:
         """-2 dk / d(r^2)."""
-        return self.linear * (self._smooth + 3 * self._decay)
+        return self.linear * (self.smooth + 3 * self.decay)
 
 
 @cache
 def _unit_kernels(d: int) -> tuple[ExpSquaredKernel, ExpKernel]:
-    return ExpSquaredKernel(1.0, ndim=d), ExpKernel(1 / 3, ndim=d)  # george's metric is the squared length
+    """exp(-r^2 / 2) and exp(-sqrt(3) r). george's metric is the squared length."""
+    return ExpSquaredKernel(1.0, ndim=d), ExpKernel(1 / 3, ndim=d)
 
 
 class Kernel:
-    """Hyperparameters in a frame. george's matrix metric has wrong gradients, so we map inputs ourselves."""
+    """Hyperparameters in a frame. george's matrix metric has wrong gradients, so we map the inputs ourselves."""
 
     def __init__(self, frame: Frame, theta: Array) -> None:
-        self.frame, self.theta, d = frame, theta, len(frame.centre)
-        self.gain, self.power = np.exp(theta[d : 2 * d]), theta[2 * d : 3 * d]
-        self._rate, self._below = np.exp(theta[:d]), np.tri(d, k=-1, dtype=bool)
+        d = len(frame.centre)
+        self.frame = frame
+        self.theta = theta
+        self.rate = np.exp(theta[:d])
+        self.gain = np.exp(theta[d : 2 * d])
+        self.power = theta[2 * d : 3 * d]
         shear = np.eye(d)
-        shear[self._below] = theta[3 * d : -1]
-        self.metric = self._rate[:, None] * shear
-        self.roughness = np.exp(theta[-1]) * (theta[-1] > -27)  # less would drown in the jitter
+        shear[shear_pattern(d)] = theta[3 * d : -1]
+        self.metric = self.rate[:, None] * shear
+        self.roughness = np.exp(theta[-1]) if theta[-1] > LEAST_LOG_ROUGHNESS else 0.0
 
     def moved(self, frame: Frame) -> "Kernel":
         """Nearly the same function in another frame, as a warm start."""
+        d = len(frame.centre)
         growth = np.log(frame.scale / self.frame.scale)
-        return Kernel(frame, self.theta + np.pad([*growth, *2 * growth], (0, len(self.theta) - 2 * len(growth))))
+        theta = self.theta.copy()
+        theta[:d] += growth
+        theta[d : 2 * d] += 2 * growth
+        return Kernel(frame, theta)
 
     def warp(self, points: Array) -> Array:
-        """Inputs (n, d) to z, which the other methods take."""
+        """Inputs (n, d) to z (n, d), which the other methods take."""
         offset = points - self.frame.centre
         return offset * exprel(self.power * offset) / self.frame.scale
 
     def warp_slope(self, points: Array) -> Array:
-        """dz / dpoints."""
+        """dz / dpoints, (n, d)."""
         return np.exp(self.power * (points - self.frame.centre)) / self.frame.scale
 
     def factors(self, z: Array, other: Array | None = None) -> Factors:
-        """The parts of k between each z and each `other`."""
-        mapped = z @ self.metric, None if other is None else other @ self.metric
-        smooth, decay = _unit_kernels(z.shape[1])
-        decay = decay.get_value(*mapped) if self.roughness else 0.0
+        """The parts of k between each z and each `other`, which by default is z again."""
+        squared_exponential, exponential = _unit_kernels(z.shape[1])
+        mapped = [z @ self.metric] if other is None else [z @ self.metric, other @ self.metric]
         linear = 1 + (z * self.gain) @ (z if other is None else other).T
-        return Factors(linear, smooth.get_value(*mapped), decay, self.roughness)
+        smooth = squared_exponential.get_value(*mapped)
+        if not self.roughness:
+            return Factors(linear, smooth, 0.0, 0.0)
+        decay = exponential.get_value(*mapped)
+        matern = decay * (1 - np.log(decay + 1e-300))
+        return Factors(linear, smooth, self.roughness * matern, self.roughness * decay)
 
     def __call__(self, z: Array, other: Array | None = None) -> Array:
         return self.factors(z, other).value
@@ -99,44 +141,62 @@ class Kernel:
 
     def slopes(self, z: Array, other: Array) -> Array:
         """dk / dz, (n, d, m)."""
-        parts, precision = self.factors(z, other), self.metric @ self.metric.T
+        parts = self.factors(z, other)
+        precision = self.metric @ self.metric.T
         towards = (other @ precision).T - (z @ precision)[:, :, None]
         return towards * parts.steepness[:, None] + (other * self.gain).T * parts.radial[:, None]
 
     def gradient(self, points: Array, parts: Factors, by_matrix: Array, by_z: Array) -> Array:
-        """A loss's gradient in theta, from those in the kernel matrix (symmetric) and directly in z."""
-        z, by_linear, pull = self.warp(points), by_matrix * parts.radial, by_matrix * parts.steepness
+        """A loss's gradient in theta, from those in the symmetric kernel matrix (n, n) and directly in z (n, d)."""
+        z = self.warp(points)
+        pull = by_matrix * parts.steepness
         by_mapped = 2 * (pull @ z - pull.sum(axis=1)[:, None] * z) @ self.metric
-        by_metric, spread = z.T @ by_mapped, by_linear @ z
-        by_z = by_z + by_mapped @ self.metric.T + 2 * spread * self.gain
+        by_metric = z.T @ by_mapped
+        through_linear = (by_matrix * parts.radial) @ z
+        by_z = by_z + by_mapped @ self.metric.T + 2 * through_linear * self.gain
         return np.concatenate(
             [
                 (by_metric * self.metric).sum(axis=1),
-                self.gain * (z * spread).sum(axis=0),
-                (by_z * self._by_power(points)).sum(axis=0),
-                (by_metric * self._rate[:, None])[self._below],
+                self.gain * (z * through_linear).sum(axis=0),
+                (by_z * self._z_by_power(points)).sum(axis=0),
+                (by_metric * self.rate[:, None])[shear_pattern(len(self.rate))],
                 [(by_matrix * parts.linear * parts.rough).sum()],
             ]
         )
 
-    def _by_power(self, points: Array) -> Array:
-        offset, step = points - self.frame.centre, 1e-5
+    def _z_by_power(self, points: Array) -> Array:
+        step = 1e-5
+        offset = points - self.frame.centre
         change = exprel((self.power + step) * offset) - exprel((self.power - step) * offset)
         return offset * change / (2 * step * self.frame.scale)
 
     def tangents(self, points: Array, parts: Factors, alpha: Array, slopes: Array) -> Array:
         """The derivatives in theta of the fit `k @ alpha + z @ slopes` at its own points: (theta, n, r)."""
-        z, dz, steepness = self.warp(points).T[:, :, None], self._by_power(points).T[:, :, None], parts.steepness
-        mapped = np.tensordot(self.metric.T, z, 1)
-        pulled, gain = np.tensordot(self.metric, mapped, 1), self.gain[:, None, None]
+        z = self.warp(points)
+        dz = self._z_by_power(points)
+        mapped = z @ self.metric
+        pulled = mapped @ self.metric.T
+        rows, columns = np.nonzero(shear_pattern(len(self.rate)))
 
-        def stretched(one: Array, other: Array) -> Array:
-            """The change as r^2 / 2 grows by the product of two coordinates' differences."""
-            pull = steepness * (one - one.T)
-            return pull @ (other * alpha) - other * (pull @ alpha)
+        def smoothed(matrix: Array, factors: Array) -> Array:
+            """`matrix @ (factor * alpha)` for each column of factors (n, k), in one product: (k, n, r)."""
+            weighted = (factors[:, :, None] * alpha[:, None]).reshape(len(alpha), -1)
+            return (matrix @ weighted).reshape(len(alpha), -1, alpha.shape[1]).swapaxes(0, 1)
 
-        spread, d_spread = parts.radial @ (z * alpha), parts.radial @ (dz * alpha)
-        by_rate, by_power = np.swapaxes([stretched(one, np.array(pair)) for one, *pair in zip(pulled, z, dz)], 0, 1)
-        by_power += gain * (dz * spread + z * d_spread) + dz * slopes[:, None]
-        by_shear = [rate * stretched(z[axis], mapped[:axis]) for axis, rate in enumerate(self._rate)]
-        return np.concatenate([by_rate, gain * z * spread, by_power, *by_shear, [parts.linear * parts.rough @ alpha]])
+        # Each of these moves r^2 / 2 by a product (u - u') (v - v') of two coordinates' differences.
+        u = np.hstack([pulled, pulled, z[:, rows] * self.rate[rows]])
+        v = np.hstack([z, dz, mapped[:, columns]])
+        u_rows = u.T[:, :, None]
+        v_rows = v.T[:, :, None]
+        steepness = parts.steepness
+        stretched = u_rows * (smoothed(steepness, v) - v_rows * (steepness @ alpha))
+        stretched += v_rows * smoothed(steepness, u) - smoothed(steepness, u * v)
+        by_rate, by_power, by_shear = np.split(stretched, [z.shape[1], 2 * z.shape[1]])
+
+        gain = self.gain[:, None, None]
+        z_rows = z.T[:, :, None]
+        dz_rows = dz.T[:, :, None]
+        linear = smoothed(parts.radial, z)
+        by_power += gain * (dz_rows * linear + z_rows * smoothed(parts.radial, dz)) + dz_rows * slopes[:, None]
+        by_roughness = (parts.linear * parts.rough) @ alpha
+        return np.concatenate([by_rate, gain * z_rows * linear, by_power, by_shear, [by_roughness]])

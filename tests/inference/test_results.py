@@ -227,7 +227,7 @@ def test_a_spent_budget_says_so_and_how_to_go_on(capsys):
     assert not study.done
     assert not post.converged
     assert repr(post).startswith("NOT CONVERGED after 15 calls")
-    assert "budget above 15" in post.checks.remedy["surrogate error"]
+    assert "more calls" in post.checks.remedy["surrogate error"]
 
 
 def test_too_few_runs_for_any_posterior():

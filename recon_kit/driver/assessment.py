@@ -1,0 +1,161 @@
+"""All that the finished runs say of a problem. It follows from them alone, so a reopened journal says the same."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..problem import Array, Problem
+from ..runs.records import Run
+from ..surrogate import Emulator
+from .archive import Archive
+from .basins import UNSEEN_LIMIT, Census, fate, take_census
+from .calibration import calibrated_emulator
+from .derivatives import distrusted
+from .descent import Step, Trail, trails
+from .exploration import Exploration
+from .refinement import Refinement
+from .survey import Survey
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Each part is computed when it is first asked for.
+
+    The runs are scored twice: under the problem's error model, and for the search under one that cannot absorb
+    misfit. `memo` is a cache of pure results that later assessments of the same journal share.
+    """
+
+    scored: Archive
+    scored_for_search: Archive
+    seed: int
+    local: bool  # whether the search stays in the basins of the user's starts
+    memo: dict[Any, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, problem: Problem, seed: int, local: bool) -> "Assessment":
+        """Of no runs."""
+        archive = Archive(problem)
+        rigid = problem.for_search()
+        return cls(archive, archive if rigid is problem else Archive(rigid), seed, local)
+
+    def extended(self, finished: Sequence[Run]) -> "Assessment":
+        """Of all the runs in `finished`, which as a rule begin with its own."""
+        known = self.scored.finished
+        if len(finished) < len(known) or any(new is not old for new, old in zip(finished, known)):
+            return Assessment.of(self.problem, self.seed, self.local).extended(finished)
+        if len(finished) == len(known):
+            return self
+        scored = self.scored.extended(finished)
+        for_search = scored
+        if self.scored_for_search is not self.scored:
+            for_search = replace(self.scored_for_search, observer=scored.observer).extended(finished)
+        return replace(self, scored=scored, scored_for_search=for_search)
+
+    @property
+    def problem(self) -> Problem:
+        """As the user stated it."""
+        return self.scored.problem
+
+    @cached_property
+    def archive(self) -> Archive:
+        """The runs, without the derivatives that they contradict."""
+        wrong = distrusted(self.scored, self.memo)
+        return replace(self.scored, distrusted=wrong) if wrong else self.scored
+
+    @cached_property
+    def landscape(self) -> Archive:
+        """The same runs, as the search scores them."""
+        if self.scored_for_search is self.scored:
+            return self.archive
+        return replace(self.scored_for_search, distrusted=self.archive.distrusted)
+
+    def _rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, len(self.archive), purpose])
+
+    @cached_property
+    def emulator(self) -> Emulator:
+        """Of the runs near the posterior."""
+        return calibrated_emulator(self.archive, self.memo)
+
+    @cached_property
+    def refinement(self) -> Refinement:
+        """The posterior's particles, and the emulator's share in it."""
+        near = Refinement.of(self.archive, self.emulator, self._rng(0))
+        # For new data no run may lie near the posterior, and then the whole prior's emulator can be the better.
+        if near.accurate or not near.between_runs or not self.exploration.tested:
+            return near
+        wide = Refinement.of(self.archive, self.exploration.emulator, self._rng(0))
+        return wide if wide.share < near.share else near
+
+    @cached_property
+    def exploration(self) -> Exploration:
+        """Of the whole prior."""
+        return Exploration.of(self.archive, None, self._rng(1))
+
+    @cached_property
+    def trails(self) -> list[Trail]:
+        """The descents."""
+        return trails(self.landscape, self.memo)
+
+    @cached_property
+    def fates(self) -> dict[int, Step | int]:
+        """By its number, each one's next step, or the row where it has ended."""
+        return {trail.number: fate(self.landscape, trail, lambda: self.refinement) for trail in self.trails}
+
+    @cached_property
+    def unfinished(self) -> list[tuple[Trail, Step]]:
+        """The descents that are under way, best first, with their next steps."""
+        by_cost = sorted(self.trails, key=lambda trail: trail.descent.cost)
+        return [(trail, step) for trail in by_cost if isinstance(step := self.fates[trail.number], Step)]
+
+    @cached_property
+    def census(self) -> Census:
+        """Where they have ended."""
+        return take_census(self.archive, self.landscape, self.trails, self.fates, lambda: self.refinement)
+
+    @cached_property
+    def starts(self) -> Array:
+        """(s, d): where they set out from."""
+        return np.reshape([trail.entries[0].point[: self.archive.d] for trail in self.trails], (-1, self.archive.d))
+
+    @cached_property
+    def survey(self) -> Survey:
+        """Of the whole box, as the runs show it."""
+        archive = self.archive
+        good = archive.points[np.argsort(archive.cost)[: archive.within(1).sum()]]
+        return Survey.of(self.landscape, good, (self.seed, len(self.trails)))
+
+    @cached_property
+    def lead(self) -> Array | None:
+        """A place (d,) that must be tried before the search may end."""
+        if self.local:
+            return None
+        survey = self.survey
+        if self.refinement.accurate:  # then the posterior is known to fit, even where no run lies in it
+            known = np.vstack(
+                [self.refinement.optima, self.refinement.points[np.argsort(-self.refinement.weights)[:200]]]
+            )
+            survey = replace(survey, good=np.vstack([survey.good, known[:, : self.archive.d]]))
+        return survey.lead(self.starts, self.starts[:0])
+
+    @cached_property
+    def unseen(self) -> float:
+        """The chance that one more descent would find a mode that matters, and that is not yet known."""
+        if self.local:
+            return float(bool(self.unfinished))
+        if self.census.unseen <= UNSEEN_LIMIT:
+            return self.census.unseen
+        return self.census.unseen * self.survey.unvouched
+
+    @property
+    def searched(self) -> bool:
+        """Whether the search may end."""
+        return self.unseen <= UNSEEN_LIMIT and self.lead is None
+
+    @property
+    def converged(self) -> bool:
+        """Whether the emulator's posterior is the problem's."""
+        return self.archive.ready and self.refinement.settled and self.searched

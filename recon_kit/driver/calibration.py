@@ -1,0 +1,62 @@
+"""The emulator of the posterior, with its variance calibrated on predictions made before each call.
+
+A kernel that is tuned to a run flatters it, so leaving that run out proves little. Instead we tune a kernel to the
+earlier runs alone, and let it predict the later ones in their order. No tuning can flatter those errors.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..inference.target import window
+from ..surrogate import Emulator, Tuning, fit_emulator
+from .archive import FAIR, Archive
+from .emulators import posterior_emulator
+
+FORECASTS = 4  # the fewest runs near the posterior that are predicted
+CHECKPOINT_GROWTH = 1.15  # the kernel is tuned afresh whenever those runs have grown by this factor, or by 3
+LEAST_DOF = 4  # with fewer, the size of the errors is unknown
+
+
+def _checkpoint(count: int) -> int:
+    """How many of `count` runs near the posterior the kernel of the forecasts may know."""
+    known = 0
+    while (step := max(known + 3, int(CHECKPOINT_GROWTH * known))) <= count - FORECASTS:
+        known = step
+    return known
+
+
+def _tuning_before(archive: Archive, time: int, memo: dict[Any, Any]) -> Tuning | None:
+    """Of a cold fit to the runs before `time`."""
+    key = (time, archive.distrusted)
+    if memo.get("checkpoint", (None,))[0] != key:
+        earlier = archive.before(time)
+        tuning = None
+        if earlier.ready:
+            tuning = posterior_emulator(earlier, window(earlier.problem, earlier.full[earlier.within(1)]), None)[
+                0
+            ].gp.tuning
+        memo["checkpoint"] = (key, tuning)
+    return memo["checkpoint"][1]
+
+
+def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
+    """A function of the archive alone: `memo` only saves tuning the same checkpoint again."""
+    near = archive.within(FAIR)
+    near[np.argsort(archive.cost)[:FORECASTS]] = True
+    times = archive.times[near]
+    time = times[_checkpoint(len(times))]
+    earlier = _tuning_before(archive, time, memo)
+    emulator, runs = posterior_emulator(archive, window(archive.problem, archive.full[archive.within(1)]), earlier)
+    if emulator.gp.dof < LEAST_DOF:
+        return emulator
+    # The runs that came later are predicted in their order. Of the errors, those near the posterior count.
+    later = np.flatnonzero(archive.times[runs.labels] >= time)
+    later = later[np.argsort(runs.labels[later])]
+    forecaster = fit_emulator(runs, earlier, steps=0, kinks=True).gp
+    later = later[-max(1, int(forecaster.dof * len(runs.labels) / (forecaster.dof + archive.d + 1)) - 1) :]
+    counted = near[runs.labels[later]]
+    ratios = forecaster.forecast_ratios(later)[:, counted] if counted.any() else np.ones((len(forecaster.bands), 1))
+    factor = float(forecaster.amplitudes @ ratios.mean(axis=1) / (forecaster.amplitudes.sum() + 1e-300))
+    held = np.divide(*emulator.gp.held_out)[:, near[runs.labels]].mean(axis=1)
+    return emulator.calibrated(np.maximum(held, max(factor, 1)))

@@ -1,0 +1,238 @@
+"""Trust-region descent: each step goes to a local emulator's optimum, as far as its predictions have held."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ..inference import Tabulated, Target, holding, minimize, slide
+from ..problem import Array
+from ..surrogate import Emulator, Tuning, fit_emulator
+from .archive import Archive, Entry, nearest
+from .emulators import local_runs, target_of
+from .failures import LIKELY
+
+FIRST_RADIUS = 0.3  # after the opening, which has measured the slopes at the start
+RADIUS = 0.15  # at a start whose slopes are only inferred
+GOOD_STEP = 0.5  # of the promised gain, at which the radius grows
+POOR_STEP = 0.1  # at which it shrinks
+WIDENING = 8  # of the radius, when that alone seems to stop a descent
+MAX_WIDENINGS = 3
+TUNING_STEPS = 5
+LOG_HANDICAP = 0.2  # in log error: logarithms must predict clearly better to be preferred
+
+
+@dataclass(frozen=True)
+class Step:
+    """A point (d,), its distance from the centre, and by how much the emulator expects it to lower the cost."""
+
+    point: Array
+    length: float
+    gain: float
+
+
+@dataclass(frozen=True)
+class Descent:
+    """A descent as it stood when `archive` was all that was known. `centre` is the row of its best run."""
+
+    archive: Archive
+    centre: int
+    radius: float
+    precision: float  # the smallest gain that will be asked of it
+    achieved: float = 0.0  # the last step's gain, over the one promised
+    widenings: int = 0
+    warm: Mapping[bool, Tuning] = field(default_factory=dict)  # for the outputs, and for their logarithms
+
+    @cached_property
+    def _fits(self) -> dict[bool, Emulator]:
+        runs = local_runs(self.archive, self.centre)
+        if runs.derivatives:  # they teach so much that the last tuning is a trap rather than a start
+            return {False: fit_emulator(runs, None, TUNING_STEPS)}
+        fits = {False: fit_emulator(runs, self.warm.get(False), TUNING_STEPS)}
+        if fits[False].gp.dof > 0 and runs.keeps_sign:
+            fits[True] = fit_emulator(runs, self.warm.get(True), TUNING_STEPS, logs=True)
+        return fits
+
+    @cached_property
+    def emulator(self) -> Emulator:
+        """Of the outputs or of their logarithms, whichever predicts the nearest runs better."""
+
+        def log_error(emulator: Emulator) -> float:
+            errors = np.sqrt(emulator.gp.held_out[0].sum(axis=0))[: 2 * self.archive.d + 2]
+            return np.log(errors + 1e-300).mean() + (LOG_HANDICAP if emulator.logs else 0)
+
+        return min(self._fits.values(), key=log_error) if len(self._fits) > 1 else self._fits[False]
+
+    @property
+    def here(self) -> Array:
+        """The centre, (1, D)."""
+        return self.archive.full[[self.centre]]
+
+    @property
+    def cost(self) -> float:
+        """At the centre."""
+        return float(self.archive.cost[self.centre])
+
+    @cached_property
+    def target(self) -> Target:
+        """The emulator's -log posterior."""
+        return target_of(self.archive, self.emulator, around=self.here).for_map()
+
+    @cached_property
+    def squares(self) -> float:
+        """The sum of squared residuals at the centre."""
+        return float((self.target.terms(self.here)[0] ** 2).sum())
+
+    def after(self, archive: Archive, entry: Entry) -> "Descent":
+        """With the trust region moved and resized by the result of a step. `archive` holds that `entry`."""
+        length = float(archive.problem.space.distance(entry.point[None], self.here)[0, 0])
+        warm = {**self.warm, **{logs: emulator.gp.tuning for logs, emulator in self._fits.items()}}
+        widenings = self.widenings + (length > 1.05 * self.radius)
+        radius = max(self.radius, length)
+        centre = self.centre
+        if entry.output is None:
+            achieved = -1.0
+            radius = length * (0.8 if archive.failures.odds(entry.point[None])[0] < LIKELY else 0.4)
+        else:
+            achieved = self._achieved(entry)
+            if achieved > GOOD_STEP:
+                radius = min(1.0, max(radius, 3 * length))
+            elif achieved < POOR_STEP and self._surprise(archive, entry, length) > 0.5:
+                radius = 0.4 * length
+            elif achieved < POOR_STEP:  # a near miss of a narrow valley, which teaches the emulator its bend
+                radius = max(0.9 * length, 0.3 * radius)
+            if entry.cost < self.cost:
+                centre = int(np.searchsorted(archive.times, entry.time))
+        return Descent(archive, centre, radius, self.precision, achieved, widenings, warm)
+
+    def _achieved(self, entry: Entry) -> float:
+        """The gain of a run over the one that the emulator had predicted for it, at the centre's error level."""
+        assert entry.output is not None
+        space = self.archive.problem.space
+        there = space.unwrap(entry.point[None], self.target.centre).copy()
+        there[:, space.error] = self.here[:, space.error]
+        truth = Tabulated(there[:, space.slow], entry.output[None], self.emulator.origin)
+        base, predicted = self.target(np.vstack([self.here, there]))
+        actual = replace(self.target, forward=truth, reduced=None)(there)[0]
+        return float(np.nan_to_num((actual - base) / max(predicted - base, 1e-9), nan=-1))
+
+    def _surprise(self, archive: Archive, entry: Entry, length: float) -> float:
+        """The emulator's error at a new run, over the change in output that so long a step can bring."""
+        assert entry.output is not None
+        slow = entry.point[None, : archive.d]
+        outputs = np.vstack([self.emulator.outputs(slow), entry.output])
+        predicted, actual = archive.observe(outputs, archive.completed(slow.repeat(2, axis=0), self.centre))
+        error = np.linalg.norm(self.archive.in_levels(predicted[None], actual))
+        close = archive.problem.space.distance(archive.points, self.here)[:, 0] <= 1.5 * length
+        seen = archive.apart(self.centre)[close].max() * np.median(archive.scale / self.archive.scale)
+        expected = 0.5 * np.linalg.norm(self.emulator.slopes(self.here[:, : archive.d])) * length
+        return float(error / max(seen, expected, 1e-300))
+
+    def step(self, tolerance: float) -> Step | None:
+        """The next step, unless it promises less than `tolerance`."""
+        step = self._step
+        if step.gain < tolerance and step.length > 0.9 * self.radius and self.widenings < MAX_WIDENINGS:
+            step = self._wider_step  # it is the radius that stops us, not a minimum
+        point = step.point[None]
+        known = nearest(self.archive.problem, point, self.archive.points)[0] < 1e-9
+        if not step.gain >= tolerance or known or self.archive.failures.odds(point)[0] == 1:
+            return None
+        return step
+
+    @cached_property
+    def _step(self) -> Step:
+        return self._optimum(self.radius)
+
+    @cached_property
+    def _wider_step(self) -> Step:
+        return self._optimum(min(1.0, max(WIDENING * self.radius, 0.01)))
+
+    def _optimum(self, radius: float) -> Step:
+        problem = self.archive.problem
+        slow = problem.space.slow
+        rng = np.random.default_rng(len(self.archive))
+        low, high = (bound[0] for bound in holding(self.target, self.here))
+        reach = np.minimum(radius * problem.space.ranges, np.where(problem.space.periodic[slow], 0.45, 1))
+        low[slow] = np.maximum(low[slow], self.here[0, slow] - reach)
+        high[slow] = np.minimum(high[slow], self.here[0, slow] + reach)
+        # Only the best descent may leap: the others would leap to what the emulator knows, and so learn nothing.
+        starts = np.repeat(self.here, 4 if self.centre == self.archive.best else 1, axis=0)
+        starts[1:, slow] = rng.uniform(low[slow], high[slow], starts[1:, slow].shape)
+        starts = starts[problem.prior.allows(starts)]
+        points, costs = minimize(self.target, starts, 50, self.precision / 30, (low, high))
+        if problem.prior.constraints:
+            points, costs = slide(self.target, points[costs.argmin()], (low, high), rng)
+        base = -self.target(self.here)[0]
+        gains = base - costs if np.isfinite(base) else np.zeros(len(costs))
+        lengths = problem.space.distance(points, self.here)[:, 0]
+        best = int(np.argmax(gains - 0.02 * gains.max() * lengths / (radius + 1e-300)))  # of equals, the nearest
+        return Step(points[best, slow], float(lengths[best]), float(gains[best]))
+
+    def slope_test(self, pending: Array, rng: np.random.Generator) -> tuple[Array, bool]:
+        """A point about one standard deviation from the centre, and whether its slopes are sure without it.
+
+        They are once true runs lie close by in every direction: far ones may make the emulator overconfident.
+        """
+        archive = self.archive
+        d = archive.d
+        here = self.here[0, :d]
+        values, vectors = np.linalg.eigh(self.target.curvature(self.here)[1][0, :d, :d] + 100 * np.eye(d))
+        to_sd = vectors * np.sqrt(np.abs(values))
+        normal = rng.standard_normal((200, d))
+        steps = normal / np.linalg.norm(normal, axis=1, keepdims=True) @ np.linalg.inv(to_sd)
+        around = np.vstack([here, np.clip(here + steps, 0, 1)])
+        around = around[archive.problem.prior.allows(around)]
+        offsets = archive.problem.space.offsets(archive.taken(pending), here) @ to_sd
+        close = np.vstack([offsets[np.linalg.norm(offsets, axis=1) < 4], to_sd[archive.sloped[self.centre]]])
+        offered = (around - here) @ to_sd
+        leverage = ((offered @ np.linalg.inv(close.T @ close + 1e-3 * np.eye(d))) * offered).sum(axis=1)
+        return around[leverage.argmax()], bool(leverage.max() < 10)
+
+
+@dataclass(frozen=True)
+class Trail:
+    """The runs that bear one descent's number, and that descent after the last of them."""
+
+    number: int
+    entries: tuple[Entry, ...]
+    descent: Descent
+
+
+def trails(archive: Archive, memo: dict[Any, Any]) -> list[Trail]:
+    """Every descent of the journal, replayed run by run. `memo` only saves replaying what has been before."""
+    tagged: dict[int, list[Entry]] = {}
+    for entry in archive.entries:
+        if entry.run.descent is not None:
+            tagged.setdefault(entry.run.descent, []).append(entry)
+    if "ready" not in memo or memo["ready"][0] != archive.distrusted:
+        first = next(time for time in archive.times + 1 if archive.before(time).ready)
+        memo["ready"] = (archive.distrusted, first)
+    ready = memo["ready"][1]
+    found = []
+    for number, entries in tagged.items():
+        key = ("trail", number, archive.distrusted)
+        trail = _replayed(archive, number, entries, ready, memo.get(key))
+        if trail:
+            memo[key] = trail
+            found.append(trail)
+    return found
+
+
+def _replayed(archive: Archive, number: int, entries: list[Entry], ready: int, known: Trail | None) -> Trail | None:
+    """None if no run of it fits at all. `ready` is the time from which there has been an emulator."""
+    fitting = [entry for entry in entries if np.isfinite(entry.cost)]
+    if not fitting:
+        return None
+    if known is None or len(known.entries) > len(entries):
+        time = max(ready, fitting[0].time + 1)
+        start = min((entry for entry in fitting if entry.time < time), key=lambda entry: entry.cost)
+        before = tuple(entry for entry in entries if entry.time < time)
+        radius = FIRST_RADIUS if len(before) > archive.d else RADIUS
+        centre = int(np.searchsorted(archive.times, start.time))
+        known = Trail(number, before, Descent(archive.before(time), centre, radius, precision=1.0))
+    descent = known.descent
+    for entry in entries[len(known.entries) :]:
+        descent = descent.after(archive.before(entry.time + 1), entry)
+    return Trail(number, tuple(entries), descent)

@@ -1,0 +1,254 @@
+"""Which point to simulate next, and when to stop: `step(state, assessment, pending) -> (plan, state)`.
+
+The stages, in their order of precedence: the opening; the descents that are under way; new descents until the
+search may end; and refinement. Choosing points knows nothing of running them.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..inference import SHARE_LIMIT, cost_range
+from ..problem import Array
+from ..runs.records import BROKEN_LATER
+from .archive import FAIR, Archive, nearest
+from .assessment import Assessment
+from .basins import POOR, UNSEEN_LIMIT, tolerance
+from .descent import FIRST_RADIUS, Descent
+from .exploration import Exploration
+from .failures import LEAST_REGION
+from .opening import opening
+
+GOALS = ("posterior", "map", "explore")
+MAP_TOLERANCE = 1e-3  # in -log posterior
+BATCH_RUNS = 15  # near the posterior, for each further point that is chosen from one assessment while the end is far
+SAME_POINT = 1e-9
+
+
+@dataclass(frozen=True)
+class Pending:
+    """The runs under way: their points (p, d), and the numbers of their descents."""
+
+    points: Array
+    descents: tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The next point (d,), and its descent's number. It is not needed if the goal is `done`, or if we are `stuck`."""
+
+    point: Array
+    stage: str
+    descent: int | None = None
+    done: bool = False
+    stuck: bool = False
+
+
+@dataclass(frozen=True)
+class Polish:
+    """The descent that finishes the best fit under the problem's own error model, and the step that it waits for."""
+
+    descent: Descent
+    asked: Array | None = None
+
+
+@dataclass(frozen=True)
+class State:
+    """What planning remembers. It saves effort, and has no say in a verdict."""
+
+    starts: Array  # (s, d), the user's
+    goal: str = "posterior"
+    resumed: bool = True  # no point has been chosen yet, so the runs may already be enough
+    retry_after: int = -1  # the number of runs when the user may last have mended the model
+    polish: Polish | None = None
+    polished_cost: float = np.inf  # the best cost when the last polish ended
+    queue: tuple[Array, ...] = ()  # points that refinement has chosen in advance
+    exploration: Exploration | None = None  # a quick one, warm-started from the one before
+
+
+Result = tuple[Plan, State]
+
+
+def step(state: State, assessment: Assessment, pending: Pending) -> Result:
+    """The next call, and the state to go on with once it has been asked for."""
+    archive = assessment.archive
+    rng = np.random.default_rng([assessment.seed, len(archive.finished), len(pending.points)])
+    try:
+        plan, state = _opening(state, assessment, pending, rng) or _for_goal(state, assessment, pending, rng)
+    except (np.linalg.LinAlgError, FloatingPointError):  # runs that defeat our algebra: one more will change them
+        near = archive.points[archive.best] + 0.1 * (archive.draw(20, rng) - archive.points[archive.best])
+        plan = Plan(np.vstack([near[archive.problem.prior.allows(near)], archive.draw(1, rng)])[0], "search")
+    if _keeps_failing(archive, pending):  # a success beside the best run shows that places fail, and not the model
+        plan = Plan(archive.points[archive.best], plan.stage, None, plan.done, plan.stuck)
+    return replace(plan, point=_unpaid(archive, plan.point, pending, rng)), replace(state, resumed=False)
+
+
+def _keeps_failing(archive: Archive, pending: Pending) -> bool:
+    lately = archive.entries[-BROKEN_LATER // 2 :]
+    if not archive.has_fit or any(entry.output is not None for entry in lately):
+        return False
+    return bool(nearest(archive.problem, archive.points[[archive.best]], pending.points)[0] > 1e-3)
+
+
+def _unpaid(archive: Archive, point: Array, pending: Pending, rng: np.random.Generator) -> Array:
+    """The point, or one beside it if it has been tried."""
+    tried = np.vstack([pending.points, *(entry.point[: archive.d] for entry in archive.entries)])
+    if nearest(archive.problem, point[None], tried)[0] > 1e-12:
+        return point
+    draw = archive.draw(1, rng)
+    nudged = point + 1e-4 * (draw - point)
+    return (nudged if archive.problem.prior.allows(nudged)[0] else draw)[0]
+
+
+def _new_number(archive: Archive, pending: Pending) -> int:
+    numbers = [run.descent for run in archive.finished] + list(pending.descents)
+    return 1 + max((number for number in numbers if number is not None), default=-1)
+
+
+def _opening(state: State, assessment: Assessment, pending: Pending, rng: np.random.Generator) -> Result | None:
+    archive = assessment.archive
+    tried = np.vstack([pending.points, *(entry.point[: archive.d] for entry in archive.entries)])
+    untried = state.starts[nearest(archive.problem, state.starts, tried) > SAME_POINT]
+    if len(untried):
+        return Plan(untried[0], "first runs", _new_number(archive, pending)), state
+    if archive.ready:
+        return None
+    number = archive.usable[archive.best].run.descent if archive.has_fit else None
+    point = opening(archive, pending.points, len(state.starts) > 0, rng)
+    return Plan(point, "first runs", number or 0), state
+
+
+def _for_goal(state: State, assessment: Assessment, pending: Pending, rng: np.random.Generator) -> Result:
+    if state.goal == "explore":
+        return _explore(state, assessment, pending, rng)
+    if plan := _retry(state, assessment, pending):
+        return plan, state
+    if state.goal == "posterior" and state.resumed and assessment.converged:
+        return _refine(state, assessment, pending)
+    if state.queue and not pending.points.size and assessment.archive.cost.min() > _improvement(state, assessment):
+        return Plan(state.queue[0], "refinement"), replace(state, queue=state.queue[1:])
+    state = replace(state, queue=())
+    plan, state = _search(state, assessment, pending)
+    if plan:
+        return plan, state
+    if state.goal == "posterior":
+        return _refine(state, assessment, pending)
+    plan, state = _polish(state, assessment, pending, MAP_TOLERANCE)
+    if plan:
+        return plan, state
+    assert state.polish is not None
+    point, sure = replace(state.polish.descent, archive=assessment.archive).slope_test(pending.points, rng)
+    return Plan(point, "search", done=sure and state.polish.asked is None), state
+
+
+def _improvement(state: State, assessment: Assessment) -> float:
+    """A cost below which the best fit is a new one."""
+    return state.polished_cost - cost_range(assessment.archive.d)
+
+
+def _retry(state: State, assessment: Assessment, pending: Pending) -> Plan | None:
+    """One run in a failing region, whenever the user may have mended the model."""
+    archive = assessment.archive
+    failures = archive.failures
+    if state.retry_after != len(archive.finished) or len(pending.points) or failures.region()[0] < LEAST_REGION:
+        return None
+    deepest = failures.points[nearest(archive.problem, failures.points, archive.points).argmax()]
+    return Plan(deepest, "other basins", _new_number(archive, pending))
+
+
+def _search(state: State, assessment: Assessment, pending: Pending) -> tuple[Plan | None, State]:
+    """A step of a descent or the start of one; None if the search may end, as far as it can be told without a lead."""
+    archive = assessment.archive
+    landscape = assessment.landscape
+    free = [(trail, step) for trail, step in assessment.unfinished if trail.number not in pending.descents]
+    leading = [trail for trail, _ in assessment.unfinished if trail.descent.centre == landscape.best]
+    if leading and free and free[0][0] is leading[0]:
+        return Plan(free[0][1].point, "search", leading[0].number), state
+
+    leader = next((trail for trail in assessment.trails if trail.descent.centre == landscape.best), None)
+    paused = leader is not None and tolerance(landscape, leader) > 1 and not assessment.local
+    if leader and not leading and not paused and landscape is archive:  # its own descent has polished it
+        state = replace(state, polished_cost=min(state.polished_cost, archive.cost.min()))
+    unpolished = not leading and archive.cost.min() < _improvement(state, assessment)
+    if unpolished and not paused:
+        plan, state = _polish(state, assessment, pending, 1.0)
+        if plan:
+            return plan, state
+
+    if free:
+        return Plan(free[0][1].point, "other basins", free[0][0].number), state
+    if not assessment.local and (point := _next_start(state, assessment, pending)) is not None:
+        return Plan(point, "other basins", _new_number(archive, pending)), state
+    return _polish(state, assessment, pending, 1.0) if unpolished and paused else (None, state)
+
+
+def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array | None:
+    """Where one more descent should set out, if one is needed even when those under way find nothing new."""
+    census = assessment.census
+    ended = {trail.number for trail in assessment.trails} - {trail.number for trail, _ in assessment.unfinished}
+    under_way = len({*pending.descents} - ended - {None})
+    unseen = min(1, census.surprises / (census.descents + under_way + 2))
+    if unseen <= UNSEEN_LIMIT:
+        return assessment.survey.lead(assessment.starts, pending.points) if state.goal == "map" else None
+    survey = assessment.survey
+    needed = unseen * survey.unvouched > UNSEEN_LIMIT
+    if (needed or state.goal == "map") and census.poorness < POOR:
+        if (lead := survey.lead(assessment.starts, pending.points)) is not None:
+            return lead
+    return survey.start(_new_number(assessment.archive, pending), pending.points) if needed else None
+
+
+def _polish(state: State, assessment: Assessment, pending: Pending, precision: float) -> tuple[Plan | None, State]:
+    """A step downhill from the best run, if one promises more than `precision`."""
+    archive = assessment.archive
+    polish = state.polish
+    if polish and polish.asked is not None:
+        if nearest(archive.problem, polish.asked[None], pending.points)[0] < 1e-3:
+            return None, state
+        points = np.array([entry.point for entry in archive.entries])
+        entry = archive.entries[archive.problem.space.distance(points, polish.asked[None]).argmin()]
+        polish = Polish(polish.descent.after(archive, entry))
+    if polish is None or polish.descent.centre != archive.best:
+        polish = Polish(Descent(archive, archive.best, FIRST_RADIUS, precision))
+    elif polish.descent.precision != precision or polish.descent.archive is not archive:
+        polish = Polish(replace(polish.descent, archive=archive, precision=precision))
+    step = polish.descent.step(precision)
+    if step is None:
+        return None, replace(state, polish=polish, polished_cost=archive.cost.min())
+    return Plan(step.point, "search"), replace(state, polish=Polish(polish.descent, step.point))
+
+
+def _refine(state: State, assessment: Assessment, pending: Pending) -> Result:
+    archive = assessment.archive
+    refinement = assessment.refinement
+    point = refinement.propose(pending.points)
+    if refinement.settled and not refinement.gaps_are_open:
+        if assessment.unseen <= UNSEEN_LIMIT and assessment.lead is not None:
+            waiting = nearest(archive.problem, assessment.lead[None], pending.points)[0] < 1e-3
+            if not waiting:
+                return Plan(assessment.lead, "other basins", _new_number(archive, pending)), state
+        return Plan(point, "refinement", done=assessment.converged), state
+    last = archive.entries[-1]
+    if refinement.hopeless and last.output is None and last.time >= state.retry_after:
+        return Plan(point, "refinement", stuck=True), state
+    # With many runs, one more changes the emulator little, so an assessment can serve for several.
+    points = [point]
+    if refinement.share > 2 * SHARE_LIMIT and not len(pending.points):
+        for _ in range(archive.within(FAIR).sum() // BATCH_RUNS):
+            points.append(refinement.propose(np.array(points)))
+    return Plan(point, "refinement"), replace(state, queue=tuple(points[1:]))
+
+
+def _explore(state: State, assessment: Assessment, pending: Pending, rng: np.random.Generator) -> Result:
+    """The goal is reached only if the assessment's own exploration, which starts cold, says so."""
+    earlier = state.exploration
+    if earlier is None or len(assessment.archive) % 10 == 0:  # lest an early misjudgement of the kernel last
+        exploration = assessment.exploration
+    elif earlier.archive is assessment.archive:
+        exploration = earlier
+    else:
+        exploration = Exploration.of(assessment.archive, earlier.emulator, rng)
+    state = replace(state, exploration=exploration)
+    if exploration.settled:
+        exploration = assessment.exploration
+    return Plan(exploration.propose(pending.points), "exploration", done=exploration.settled), state

@@ -1,0 +1,69 @@
+"""How far a study has come, from what its last plan has computed anyway."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from ..inference import MEND_THE_MODEL, SHARE_LIMIT
+from . import verdict
+from .assessment import Assessment
+from .exploration import ERROR_LIMIT
+from .planning import Plan, State
+
+
+@dataclass(frozen=True)
+class Basin:
+    """A place where `descents` ended: its best run's `id`, and that run's -log posterior above the best of all."""
+
+    id: int
+    excess: float
+    descents: int
+
+
+@dataclass(frozen=True)
+class Progress:
+    """The fields of a study's status that the driver knows."""
+
+    stage: str = "start"
+    error: float = np.inf
+    limit: float = SHARE_LIMIT
+    estimates: Mapping[str, tuple[float, float, float]] = field(default_factory=dict)
+    basins: Sequence[Basin] = ()
+    remaining: int | None = None
+    advice: str = ""
+
+
+def _basins(assessment: Assessment) -> list[Basin]:
+    archive = assessment.archive
+    return [
+        Basin(archive.usable[each.row].run.id, float(archive.cost[each.row] - archive.cost.min()), len(each.weights))
+        for each in assessment.census.minima
+    ]
+
+
+def progress_of(assessment: Assessment, plan: Plan, state: State, before: Progress) -> Progress:
+    """What the plan did not need to compute stays as it was `before`."""
+    computed = vars(assessment)
+    progress = replace(before, stage=plan.stage, limit=SHARE_LIMIT)
+    if "census" in computed:
+        progress = replace(progress, basins=_basins(assessment))
+    if state.goal == "explore":
+        error = state.exploration.error if state.exploration else np.inf
+        advice = "The surrogate of the prior is not yet accurate: run again with a larger budget."
+        progress = replace(progress, error=error, limit=ERROR_LIMIT, remaining=None, advice=advice)
+    elif plan.stage != "refinement" and ("census" in computed or before.stage in ("start", "first runs")):
+        remaining, advice = verdict.outlook_of_search(assessment, refine=state.goal == "posterior")
+        progress = replace(progress, remaining=remaining, advice=advice)
+    elif plan.stage == "refinement" and "refinement" in computed:
+        refinement = assessment.refinement
+        remaining, advice = verdict.outlook_of_refinement(assessment)
+        progress = replace(
+            progress, error=refinement.share, estimates=refinement.estimates(), remaining=remaining, advice=advice
+        )
+    if plan.done:
+        return replace(progress, stage="done", remaining=0, advice="")
+    if plan.stuck:
+        stage = "NOT CONVERGED: the model fails inside the posterior"
+        return replace(progress, stage=stage, remaining=None, advice=MEND_THE_MODEL)
+    return progress

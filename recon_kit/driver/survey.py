@@ -1,0 +1,179 @@
+"""What an emulator of the whole box can vouch for, and where the next descent should start.
+
+Descents on that emulator cost no call. One counts as made if, all along its way, the emulator's error is too small
+to hide a good fit. Where it is not, a true descent has to take over.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..inference import Target, holding, minimize
+from ..problem import Array
+from ..surrogate import Emulator, TrainingSet, fit_emulator
+from .archive import Archive, nearest, spread_out
+from .emulators import reach, survey_runs, target_of
+from .failures import LIKELY
+from .signature import resemblance
+from .symmetry import decades, mirrored, swapped
+
+WALKERS = 48  # descents on the emulator
+STRIDE = 0.2  # the longest step between two looks at the emulator's error
+STRIDES = 10
+SIGMAS = 3  # of the emulator's errors, by which it must rule a good fit out
+NEW_PLACE = 0.1  # a distance
+FAR_RUNS = 4  # that have to put the emulator to the test before it may vouch for anything
+MAX_SWAPS = 3  # that are tried in vain before the like parameters are taken for unlike
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Of the `landscape` of the search. `good` (m, d) are the places that are known to fit, best first."""
+
+    landscape: Archive
+    runs: TrainingSet
+    emulator: Emulator
+    good: Array
+    seed: tuple[int, ...]
+
+    @classmethod
+    def of(cls, landscape: Archive, good: Array, seed: tuple[int, ...]) -> "Survey":
+        """With the emulator's variance scaled to its errors at the most isolated runs."""
+        runs = survey_runs(landscape)
+        emulator = fit_emulator(runs, steps=3)
+        ratios = np.divide(*emulator.gp.held_out)[:, 1 : landscape.d + FAR_RUNS]
+        return cls(landscape, runs, emulator.calibrated(np.maximum(ratios.mean(axis=1), 1)), good, seed)
+
+    def _rng(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([*self.seed, purpose])
+
+    @cached_property
+    def _target(self) -> Target:
+        return target_of(self.landscape, self.emulator, around=self.landscape.full[[self.landscape.best]]).for_map()
+
+    def _full(self, points: Array) -> Array:
+        space = self.landscape.problem.space
+        return space.unwrap(
+            self.landscape.completed(points) if points.shape[1] < space.size else points, self._target.centre
+        )
+
+    def _excess(self, points: Array) -> Array:
+        """The predicted cost above the best run's, at its error level."""
+        return -self._target(self._full(points)) - self.landscape.cost.min()
+
+    def _margin(self, points: Array) -> tuple[Array, Array]:
+        """How far each point's predicted output is from one that would matter, and its error, in error levels."""
+        distance = np.sqrt(2 * np.maximum(self._excess(points), 0)) - reach(self.landscape)
+        return distance, self.emulator.error(points[:, : self.landscape.d])
+
+    def _possible(self, points: Array) -> Array:
+        distance, error = self._margin(points)
+        return ~(distance > SIGMAS * error)
+
+    def _descend(self, points: Array, steps: int, stride: float = 1.0) -> Array:
+        space = self.landscape.problem.space
+        low, high = holding(self._target, points, space.error)
+        low[:, space.slow] = np.maximum(low, points - stride)[:, space.slow]
+        high[:, space.slow] = np.minimum(high, points + stride)[:, space.slow]
+        return minimize(self._target, points, steps, 0.1, (low, high))[0]
+
+    @cached_property
+    def _walks(self) -> tuple[Array, Array]:
+        """Where each descent on the emulator stopped (n, D), and whether that was for the emulator's error (n,)."""
+        draws = self.landscape.draw(4 * WALKERS, self._rng(0))
+        points = self._full(draws[np.argsort(self.landscape.failures.odds(draws) >= LIKELY, kind="stable")[:WALKERS]])
+        lost = np.zeros(len(points), dtype=bool)
+        for stride in range(STRIDES + 1):
+            lost |= self._possible(points) & (self.emulator.error(points[:, : self.landscape.d]) > 1)
+            if lost.all() or stride == STRIDES:
+                break
+            points[~lost] = self._descend(points[~lost], 2, STRIDE)
+        return points, lost
+
+    @cached_property
+    def _ends(self) -> Array:
+        """Where those descents, and some from the best runs, would end if the emulator were right: (n, D)."""
+        rows = self.runs.labels[np.argsort(self.landscape.cost[self.runs.labels])[:8]]
+        starts = self._full(self.landscape.points[rows[np.isfinite(self.landscape.cost[rows])]])
+        return self._descend(np.vstack([self._walks[0], starts]), 15)
+
+    @cached_property
+    def _untested_sides(self) -> Array:
+        """(2, d): the quantile of each parameter's prior that no run has passed, below and above; else infinite."""
+        low, high = np.quantile(self.landscape.draw(400, self._rng(1)), [0.15, 0.85], axis=0)
+        taken = self.landscape.taken(self.good[:0])
+        return np.array(
+            [np.where(taken.min(axis=0) > low, low, -np.inf), np.where(taken.max(axis=0) < high, high, np.inf)]
+        )
+
+    @cached_property
+    def unvouched(self) -> float:
+        """The share of all descents that the emulator cannot stand in for."""
+        landscape = self.landscape
+        far = spread_out(landscape.problem, self.runs.points, FAR_RUNS + 1, gap=2 * NEW_PLACE)
+        if len(far) <= FAR_RUNS or np.isfinite(self._untested_sides).any() or self.emulator.gp.dof < FAR_RUNS:
+            return 1.0
+        return float(self._walks[1].mean())
+
+    def _beyond_a_hill(self, points: Array) -> Array:
+        """Which points (n, d) the emulator parts from the nearest good place by a hill."""
+        space = self.landscape.problem.space
+        distance = space.distance(points, self.good)
+        path = points + np.linspace(0, 1, 9)[:, None, None] * space.offsets(self.good[distance.argmin(axis=1)], points)
+        cost = self._excess(path.reshape(-1, space.d)).reshape(9, -1)
+        return (distance.min(axis=1) > 0.03) & (cost[1:-1].max(axis=0) > np.maximum(cost[0], cost[-1]) + 1)
+
+    def _novelty(self, points: Array, pending: Array) -> Array:
+        landscape = self.landscape
+        return nearest(landscape.problem, points, landscape.taken(pending)) * (landscape.failures.odds(points) < LIKELY)
+
+    def _promises(self, pending: Array) -> Array:
+        """Other basins (n, d) in which the emulator expects a fit that matters, the surest first."""
+        ends = self._ends[self._margin(self._ends)[0] < 0, : self.landscape.d]
+        ends = ends[(self._novelty(ends, pending) > 0.01) & self._beyond_a_hill(ends)] if len(ends) else ends
+        return ends[np.argsort(self.emulator.error(ends))] if len(ends) else ends
+
+    def lead(self, starts: Array, pending: Array) -> Array | None:
+        """A place (d,) that must be tried, whatever the descents so far say: a sure promise, or a mirror image.
+
+        `starts` (s, d) are those of the descents so far.
+        """
+        landscape = self.landscape
+        problem = landscape.problem
+        promises = self._promises(pending)
+        if len(promises) and self.emulator.error(promises[:1])[0] < reach(landscape):
+            return promises[0]
+        tried = np.vstack([starts, self.good, pending])
+        for mode in self.good[spread_out(problem, self.good, 6, 3 * NEW_PLACE)]:
+            images = swapped(problem, mode)
+            in_vain = (nearest(problem, images, starts) < NEW_PLACE) & (nearest(problem, images, self.good) > NEW_PLACE)
+            images = np.vstack(
+                [images[: len(images) * (in_vain.sum() < MAX_SWAPS)], mirrored(problem, mode, self.good)]
+            )
+            failures = (problem.space.distance(images, landscape.failures.points) < NEW_PLACE).sum(axis=1)
+            images = images[(nearest(problem, images, tried) > NEW_PLACE) & (failures < 2)]
+            if len(images) and (possible := self._possible(images)).any():
+                return images[possible][0]
+        return next(decades(problem, self.good, landscape.taken(pending)), None)
+
+    def start(self, number: int, pending: Array) -> Array:
+        """Where (d,) the descent of that number has the best chance to find what is not known."""
+        landscape = self.landscape
+        rng = self._rng(2 + number)
+        promises = self._promises(pending)
+        if number % 2 and len(promises):  # most are empty, so they must not crowd out the independent starts
+            return promises[np.argmin(self._excess(promises))]
+        draws = landscape.draw(1500, rng)
+        if rng.random() < landscape.poorness:
+            score = resemblance(landscape, self.runs, draws) + rng.gumbel(size=len(draws))
+            score[self._novelty(draws, pending) < 0.02] = -np.inf
+            alike = draws[np.argsort(-score)[:20]]
+            return alike[np.argmin(self._excess(alike))]
+        stops, lost = self._walks
+        stops = stops[lost, : landscape.d]
+        if len(stops) and (novelty := self._novelty(stops, pending)).max() > NEW_PLACE:
+            distance, error = self._margin(stops)
+            return stops[np.argmin(np.where(novelty >= np.median(novelty), distance / error, np.inf))]
+        low, high = self._untested_sides
+        return draws[np.argmax((1 + ((draws < low) | (draws > high)).sum(axis=1)) * self._novelty(draws, pending))]

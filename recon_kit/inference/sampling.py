@@ -1,0 +1,68 @@
+"""From a target density to a checked `Posterior`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..problem import Array
+from .chain import effective_samples, evidence, run_chain
+from .checks import Check, chain_checks, residual_checks
+from .misfit import misfits
+from .modes import split_modes
+from .optimizer import minimize
+from .posterior import Posterior, Quantity
+from .share import ErrorBudget
+from .target import Target
+
+MIN_ESS = 400  # fewer could not be told from a chain that is stuck
+MAX_ESS = 1_000_000
+
+
+def draw_posterior(
+    target: Target, optima: Array, ess: int, seed: int, checks: Sequence[Check], budget: ErrorBudget | None = None
+) -> Posterior:
+    """Sample around `optima` (n, D), and add the checks on the samples to the caller's own.
+
+    `budget` is the error budget of an emulator. An exact model has none.
+    """
+    if not isinstance(ess, int | float | np.integer) or not 1 <= ess <= MAX_ESS:
+        raise ValueError(f"ess must be a number from 1 to {MAX_ESS:,}, not {ess!r}")
+    ess = max(int(ess), MIN_ESS)
+    problem = target.problem
+    space = problem.space
+    rng = np.random.default_rng(seed)
+    chain = run_chain(target, optima, ess, rng)
+    points = chain.points.reshape(-1, space.size)
+    effective = effective_samples(chain.points)
+    modes = split_modes(points)
+    peaks = _peaks(target, optima, points, chain.log_p.ravel(), modes)
+
+    # At the joint maximum, a fitted level is too small by the degrees of freedom that the fit has used.
+    typical = peaks[0].copy()
+    typical[space.error] = np.median(points[:, space.error], axis=0)
+    checks = (
+        *checks,
+        *chain_checks(problem, points, modes, effective.min(), ess),
+        *residual_checks(misfits(problem, target.channels(peaks[:1])[0], typical)),
+    )
+    chains = np.ascontiguousarray(np.moveaxis(space.physical(chain.points), -1, 0))
+    particles = space.physical(budget.points if budget else points[:0])
+    shares = budget.shares(budget.points) if budget else np.zeros(space.size)
+    quantities = {
+        name: Quantity(chains[i], space.physical(peaks)[:, i], particles[:, i], shares[i], effective[i], parameter.unit)
+        for i, (name, parameter) in enumerate(problem.parameters.items())
+    }
+    log_evidence, error = evidence(target, chain.particles, rng)
+    if budget:
+        error = float(np.hypot(error, budget.evidence_error))
+    return Posterior(problem, log_evidence, error, seed, quantities, target, checks, modes, budget)
+
+
+def _peaks(target: Target, optima: Array, points: Array, log_p: Array, modes: list[Array]) -> Array:
+    """The MAP, and then that within each mode: (1 + modes, D)."""
+    cost = points @ target.problem.prior.tilt - log_p
+    within = np.array([points[rows[cost[rows].argmin()]] for rows in modes])
+    starts = np.vstack([within, optima[:8], points[np.argsort(cost)[:4]]])
+    ends, costs = minimize(target.for_map(), starts, steps=100, tolerance=1e-7)
+    best = ends[costs.argmin()]
+    return np.vstack([best, best if len(modes) == 1 else ends[: len(modes)]])
