@@ -76,10 +76,12 @@ def wrapped(text: str, width: int) -> str:
 
 def label_and_unit(source: Problem | Posterior, name: str) -> tuple[str, str]:
     """Of a parameter, or of a quantity that was derived from a posterior."""
-    problem = source.problem if isinstance(source, Posterior) else source
-    if parameter := problem.parameters.get(name):
-        return parameter.label or name, parameter.unit
-    return name, getattr(source, "units", {}).get(name, "")
+    if isinstance(source, Posterior):
+        if name not in source.problem.parameters:
+            return name, source.units[name]
+        source = source.problem
+    parameter = source.parameters[name]
+    return parameter.label or name, parameter.unit
 
 
 def caption(source: Problem | Posterior, name: str) -> str:

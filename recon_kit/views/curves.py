@@ -18,7 +18,7 @@ RESIDUAL = "residual / σ"
 HATCHED: dict[str, Any] = {"facecolor": "none", "edgecolor": GREY, "hatch": "////", "lw": 0}
 MANY_POINTS = 2000  # more than a plot has pixels across: they are rasterised, and a band is drawn as its envelope
 STEEP = 100  # positive data whose largest is this many medians would lie flat on a linear axis
-LETTERS = 24  # of a line of a y label
+SMALL = 2.5  # inches of height, in which full y labels would run into each other
 
 
 def grid_of(problem: Problem, names: Sequence[str]) -> tuple[int, int]:
@@ -74,8 +74,8 @@ class Curves:
             axes.tick_params(labelsize=8)
         if len(self.series) > 1 and not self.images:
             keys = [Patch(color=colour, label=name) for colour, name in zip(COLOURS, self.series)]
-            # Not "best", which would jump about as the curve moves, and is slow for many points.
-            self.axes[0, -1].legend(handles=keys, loc="upper right", fontsize=8, framealpha=0.5, handlelength=1)
+            place = "best" if data.size <= MANY_POINTS else "upper right"  # the best takes long to find
+            self.axes[0, -1].legend(handles=keys, loc=place, fontsize=8, framealpha=0.5, handlelength=1)
 
     def _parts(self, values: Array) -> Array:
         """Values shaped like the data, as (parts, series, points)."""
@@ -87,8 +87,14 @@ class Curves:
         top, bottom = column
         for x, y, colour in zip(self._x, data, COLOURS if len(data) > 1 else [ink()]):
             top.plot(x, y, color=colour, **self._dots)
-        top.set(ylabel=wrapped(name, LETTERS), yscale="log" if self._log else "linear")
-        bottom.set_ylabel(RESIDUAL, fontsize=9)
+        top.set_yscale("log" if self._log else "linear")
+        if top.figure.bbox.height < SMALL * top.figure.dpi:
+            top.set_ylabel(wrapped(name, 14), fontsize=8)
+            bottom.set_ylabel("res. / σ", fontsize=8)
+            bottom.xaxis.label.set_fontsize(8)
+        else:
+            top.set_ylabel(wrapped(name, 24))
+            bottom.set_ylabel(RESIDUAL, fontsize=9)
         bottom.ticklabel_format(axis="y", scilimits=(-3, 4))  # a panel's margins stay as they are for a wild misfit
         bottom.axhspan(-2, 2, color=GREY, alpha=0.16, lw=0)
         bottom.axhline(0, color=GREY, lw=0.8)

@@ -35,7 +35,7 @@ def fit(post: Posterior, *, dataset: str | None = None) -> Figure:
     figure = Figure(figsize=(9 if wide else 6.6, 1.2 + 3.4 * rows), layout="constrained")
     figure.flag({"": post})
     for name, curves in draw_data(figure, post.problem, names, "best fit", "95 % predictive band").items():
-        prediction = post.predict(**{"dataset": name} if len(known) > 1 else dict[str, Any]())
+        prediction = post.predict(dataset=name)
         curves.show(prediction.best, prediction.residuals, prediction.predictive)
     return figure
 
@@ -51,8 +51,10 @@ def convergence(study: Study) -> Figure:
     height = 0.6 + 0.18 * len(labels)
     figure = Figure(figsize=(6.2 + 0.07 * max(map(len, labels)), 3.5 + height), layout="constrained")
     search, places = figure.subplots(2, sharex=True, height_ratios=[2.7, height])
-    draw_search(search, outcomes, study.status)
-    search.set_title(outlook(study.status), fontsize=10)
+    verdict = "Done" if study.done else "Not done"  # asked first, as that brings the status up to date
+    status = study.status
+    draw_search(search, outcomes, status)
+    search.set_title(": ".join(filter(None, [verdict, outlook(status)])), fontsize=10)
     figure.legend(**LEGEND_BELOW | {"ncols": 5, "columnspacing": 1})
     extent = (0.5, len(runs) + 0.5, len(labels) - 0.5, -0.5)
     image = places.imshow(problem.to_unit(runs).T, vmin=0, vmax=1, extent=extent, aspect="auto", interpolation="none")

@@ -45,7 +45,7 @@ def draw_search(axes: Any, outcomes: DataFrame, status: Status) -> None:
         places = [(outcomes.call.get(basin.id, np.nan), basin.excess) for basin in status.basins]
         axes.plot(*zip(*places), "D", color=GREEN, ms=6, mfc="none", mew=1.3, label="best of a basin")
         for number, place in enumerate(places[:MAX_BASINS], 1):
-            axes.annotate(str(number), place, (0, 6), textcoords="offset points", ha="center", color=GREEN, fontsize=9)
+            axes.annotate(str(number), place, (4, 4), textcoords="offset points", color=GREEN, fontsize=9)
     last = len(calls) + (status.remaining or 0)
     if status.remaining:
         axes.axvspan(len(calls) + 0.5, last + 0.5, color=BLUE, alpha=0.12, lw=0, label="calls to come")

@@ -75,6 +75,23 @@ def waves(p):
     return p["a"] * np.exp(1j * p["k"] * np.outer(np.arange(12), x))
 rk.widgets.explore(rk.Problem({"a": (0, 2), "k": (0, 1)}, waves({"a": 1, "k": 0.6}), rk.Gaussian(0.1), x=x), waves)
 """
+SEVERAL = """
+def film(p):
+    return {"R": np.exp(-p["decay"] ** 2 * x), "rho": np.exp(1j * (p["turn"] + x))}
+def seen(f, p):
+    return p["scale"] * f["R"]
+def angle(f, p):
+    return np.degrees(np.angle(f["rho"])) % 360
+true = film({"decay": 1.5, "turn": -0.4})
+datasets = {
+    "R": rk.Dataset(true["R"] + np.random.default_rng(0).normal(0, 0.02, 21), x=x, y_label="reflectance"),
+    "R, second lamp": rk.Dataset(true["R"], rk.Gaussian(0.02), x=x, observe=seen, parameters={"scale": (0.5, 2)}),
+    "delta": rk.Dataset(angle(true, {}), rk.Gaussian(5), x=x, observe=angle, period=360, y_label="Δ (°)"),
+}
+several = rk.Problem({"decay": (-1, 3), "turn": rk.Parameter(0, 2 * np.pi, periodic=True)}, datasets)
+together = rk.Study(several, None).run(film, 60, progress=False)
+rk.widgets.explore(several, together)
+"""
 CELLS = {
     "setup": SETUP,
     "figure": "rk.plot.corner(post)",
@@ -89,6 +106,9 @@ CELLS = {
     "what_if_15": "rk.widgets.what_if(crowded)",
     "monitor_15": "rk.widgets.monitor(crowded, layers, 60)",
     "explore_complex": COMPLEX,
+    "explore_sets": SEVERAL,
+    "what_if_sets": "rk.widgets.what_if(together)",
+    "monitor_sets": "rk.widgets.monitor(together, film, 60)",
 }
 PANELS = [name for name in CELLS if name not in ("setup", "figure", "displays", "rerun")]
 LINKS = sorted(

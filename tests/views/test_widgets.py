@@ -365,3 +365,29 @@ def test_what_if_keeps_the_labels_that_align_a_models_output():
     panel.apply()
     assert np.argwhere(np.isnan(panel.problem.data)).tolist() == [[1, 1]]
     np.testing.assert_array_equal(panel.problem.read_output(model({"a": 1, "b": 2})), data)
+
+
+def test_monitor_and_convergence_show_the_basins_and_the_calls_to_come():
+    def model(p):
+        return p["a"] ** 2 * X + 0.2 * p["a"] * (1 - X)
+
+    problem = rk.Problem({"a": (-3, 3)}, model({"a": 1.4}), rk.Gaussian(0.1))
+    study = rk.Study(problem, None, start=[{"a": 1.2}, {"a": -1.2}])
+    panel = rk.widgets.monitor(study, model, 4)
+    panel.start()
+    assert panel.wait(PATIENCE) and panel.state == "budget spent"
+    assert f"about {study.status.remaining} more call" in repr(panel) and study.status.advice in panel.card.parts
+    assert rk.plot.convergence(study).axes[0].get_xlim()[1] == 4 + study.status.remaining + 1
+    panel.budget.value = 60
+    panel.resume()
+    assert panel.wait(PATIENCE) and "2 basins found" in repr(panel)
+
+    grid = np.linspace(-3, 0, 3001)
+    costs = ((model({"a": grid[:, None]}) - problem.data) ** 2).sum(axis=1) / (2 * 0.1**2)
+    _, excess, _, places = ([float(cell) for cell in row[1:]] for row in panel.card.parts[-1])
+    assert excess == pytest.approx([0, costs.min()], abs=1)
+    assert places == pytest.approx([1.4, grid[costs.argmin()]], abs=0.03)
+    for figure in (panel.figure, rk.plot.convergence(rk.Study(problem, study.journal))):
+        (marks,) = [line for axes in figure.axes for line in axes.lines if line.get_label() == "best of a basin"]
+        assert marks.get_ydata() == pytest.approx(excess, rel=0.01)
+        assert study.runs.a.iloc[np.array(marks.get_xdata()) - 1].tolist() == pytest.approx(places, abs=1e-4)

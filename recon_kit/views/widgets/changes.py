@@ -101,7 +101,9 @@ class DataControls(w.VBox):
         self.scale = w.FloatText(1, layout=wide)
         self.mask = w.Text(placeholder="indices, such as 3, 10-14", layout=wide)
         controls = {"error model": self.errors, "sigma times": self.scale, "mask data": self.mask}
-        super().__init__([w.HBox([label(text), control]) for text, control in controls.items()])
+        super().__init__(
+            [w.HBox([label(text), control]) for text, control in controls.items()], layout={"width": "100%"}
+        )
 
     def reset(self) -> None:
         """Back to the data set as declared."""

@@ -20,6 +20,7 @@ CONTROLS_WIDTH = 320  # pixels
 PICTURE_SIZE = (5.4, 4.4)  # inches, of 100 pixels
 STYLE = """<style>
 .rk-panel td + td { white-space: nowrap }
+.rk-panel th { overflow-wrap: normal }
 .rk-panel .rk-text .widget-html-content, .rk-label { line-height: 1.25; overflow-wrap: anywhere }
 .rk-panel .rk-text p { margin-bottom: 0.4em }
 .rk-panel .rk-text table { margin-left: 0 }

@@ -205,7 +205,9 @@ class Monitor(WorkingPanel):
             search, rule = right.subplots(2, sharex=True, height_ratios=[3, 2])
             draw_search(search, outcomes, status)
             _draw_stop_rule(rule, self._errors | {status.calls: status.error}, status.limit)
-            right.legend(loc="outside lower center", ncols=3, fontsize=8, frameon=False, columnspacing=1)
+            right.legend(
+                loc="outside lower center", ncols=3, fontsize=8, frameon=False, columnspacing=1, handlelength=1
+            )
             self.figure = figure
             self.image.value = figure.png()
         self._drawn_at = time.monotonic()

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...driver.results import Surrogate, sample
+from ...driver.results import Surrogate
 from ...inference.posterior import Posterior
 from ...problem import Problem
 from ...runs.records import Output
@@ -25,8 +25,8 @@ class Emulated:
     calls = 0
     needs_calls = False
 
-    def __init__(self, problem: Problem, source: Study | Surrogate, ess: int = ESS) -> None:
-        self._problem = problem
+    def __init__(self, source: Study | Surrogate, ess: int = ESS) -> None:
+        self._problem = source.problem
         self._ess = ess
         self._study = source if isinstance(source, Study) else None
         self._surrogate = source.surrogate if isinstance(source, Study) else source
@@ -39,10 +39,9 @@ class Emulated:
 
     def evaluate(self, values: Mapping[str, float]) -> tuple[Any, dict[str, Comparison]]:
         """The raw output, and its comparison with each data set."""
-        output, sd = self._surrogate.predict(values, return_std=True)
-        likelihood = self._problem.likelihood
-        sd = likelihood.flatten((sd * self._problem.noise.link_slope(output).real)[None])[0]
-        return output, compare_output(self._problem, output, values, sd)
+        output = self._surrogate.predict(values)
+        _, sd = self._surrogate.observed(values)
+        return output, compare_output(self._problem, output, values, sd[0])
 
     def posterior(self, progress: Progress | None = None) -> Posterior:
         """Of all the runs that the study has by now."""
@@ -58,7 +57,7 @@ class Emulated:
 
     def posterior_of(self, problem: Problem) -> Posterior:
         """Of any problem, on the runs that were last taken in."""
-        return sample(problem, self._surrogate, ess=self._ess, seed=self._study.seed if self._study else 0)
+        return self._surrogate.reuse(problem).posterior(self._ess, self._study.seed if self._study else 0)
 
     def stop(self) -> None:
         """There is no call to stop."""
@@ -131,10 +130,9 @@ class Simulated:
 def source_of(problem: Problem, source: Any) -> Emulated | Simulated:
     """For a study, a surrogate or a model function."""
     if isinstance(source, Study):
-        return Emulated(problem, source if source.problem is problem else source.reuse(problem))
+        return Emulated(source if source.problem is problem else source.reuse(problem))
     if isinstance(source, Surrogate):
-        source.problem.check_same_model(problem)
-        return Emulated(problem, source)
+        return Emulated(source.reuse(problem))
     if not callable(source):
         raise TypeError(f"explore needs a model function or a Study, not {type(source).__name__}")
     return Simulated(problem, source)

@@ -36,7 +36,7 @@ class WhatIf(Panel):
     def __init__(self, study: Study, errors: Mapping[str, ErrorModel] | None = None) -> None:
         require(study, Study, "what_if")
         problem = study.problem
-        self._source = Emulated(problem, study, ESS)
+        self._source = Emulated(study, ESS)
         self.original = self._source.posterior()
         super().__init__({"Apply": self.apply, "Reset": self.reset})
         self.priors = {name: PriorControls(problem, name) for name in problem.parameters}
@@ -156,7 +156,7 @@ def _draw_mask(axes: Any, name: str, before: Dataset, after: Dataset) -> list[An
     what = name or before.y_label or "data"
     if np.iscomplexobj(data):
         what += ", real part,"
-    axes.set_xlabel(wrapped(f"{what} by index", 22), fontsize=8, labelpad=1)
+    axes.set_xlabel(wrapped(f"{what} by index", 26), fontsize=8, labelpad=1)
     axes.set_yticks([])
     axes.tick_params(labelsize=8, length=2, pad=1)
     return axes.plot(masked, data.real[masked], "x", color=VERMILION, ms=4, label="masked") if len(masked) else []
