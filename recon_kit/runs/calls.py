@@ -13,12 +13,19 @@ from typing import Any
 
 import cloudpickle
 
+from .cluster import cancellation
 from .files import FileUse, watching
 from .records import Params
 
 Model = Callable[[Params], Any]
+Abandoned = Callable[[], bool]
 
 _thread = threading.local()
+
+
+def never() -> bool:
+    """Whether a call is abandoned, where nobody can tell us."""
+    return False
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ class Leash:
     """What a `Program` must heed: its `timeout` in seconds, and whether anyone still waits for it."""
 
     timeout: float = math.inf
-    abandoned: threading.Event | None = None
+    abandoned: Abandoned = never
 
 
 def leash() -> Leash:
@@ -63,7 +70,7 @@ def leash() -> Leash:
     return getattr(_thread, "leash", Leash())
 
 
-def call(model: Model, params: Params, terms: Terms, abandoned: threading.Event | None = None) -> Outcome:
+def call(model: Model, params: Params, terms: Terms, abandoned: Abandoned = never) -> Outcome:
     """Call the model in this thread."""
     start = time.monotonic()
     _thread.leash = Leash(terms.timeout or math.inf, abandoned)
@@ -77,7 +84,7 @@ def call(model: Model, params: Params, terms: Terms, abandoned: threading.Event 
     return Outcome(time.monotonic() - start, output, files=files)
 
 
-def call_within(model: Model, params: Params, terms: Terms, abandoned: threading.Event | None = None) -> Outcome:
+def call_within(model: Model, params: Params, terms: Terms, abandoned: Abandoned = never) -> Outcome:
     """On an executor a call times itself, as only it knows when it left the queue. A slow one is left behind."""
     if terms.timeout is None:
         return call(model, params, terms, abandoned)
@@ -94,7 +101,7 @@ def call_within(model: Model, params: Params, terms: Terms, abandoned: threading
 def call_remotely(how: Callable[..., Outcome], pickled: bytes, params: Params, terms: Terms, nonce: str = "") -> bytes:
     """The pickled outcome of `call` or `call_within` in another process."""
     load(pickled)
-    outcome = how(_thread.model, params, terms)
+    outcome = how(_thread.model, params, terms, cancellation() or never)
     if outcome.error:
         outcome = Outcome(outcome.duration, None, outcome.reason, _portable(outcome.error), outcome.files)
     return cloudpickle.dumps(outcome)

@@ -1,12 +1,27 @@
-"""Notice when a Dask cluster has no worker to make our calls."""
+"""What is particular to Dask: a cluster with no worker to make our calls, and calls that nobody waits for."""
 
+import sys
 import threading
 import time
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 POLL_SECONDS = 1.0
 RESTART_SECONDS = 15.0  # Dask replaces a crashed worker well within this
+
+
+def cancellation() -> Callable[[], bool] | None:
+    """Within a Dask task, a function that says whether it has been cancelled. Dask itself lets it run on."""
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
+        return None
+    try:
+        worker = distributed.get_worker()
+        task = worker.state.tasks[worker.get_current_task()]
+    except (ValueError, AttributeError, KeyError):  # this is no task
+        return None
+    return lambda: task.state == "cancelled"
 
 
 class NoWorkerError(RuntimeError):

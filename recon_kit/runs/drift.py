@@ -34,6 +34,17 @@ class Slopes:
     weights: Array
     others: Array
 
+    def _plane(self, keep: Array) -> tuple[Array, Array]:
+        """The design (k, 1 + d) of the runs to `keep`, and the coefficients (1 + d, K) of a plane through them."""
+        design = np.column_stack([np.ones(len(self.points)), self.points - self.points[0]])[keep]
+        weights = self.weights[keep, None]
+        return design, np.linalg.pinv(design * weights) @ (self.outputs[keep] * weights)
+
+    def sd(self) -> Array:
+        """(d,) the posterior's widths in unit coordinates, if the model were that plane."""
+        _, plane = self._plane(np.arange(len(self.points)))
+        return np.linalg.norm(np.linalg.pinv(plane[1:]), axis=0)
+
     def directions(self, without: int) -> tuple[Array, Array, int]:
         """Unit rows (m, K), the scatter (m,) of the runs about a plane along each, and its degrees of freedom.
 
@@ -41,16 +52,14 @@ class Slopes:
         The scatter includes the model's curvature, so it errs on the large side.
         """
         keep = np.arange(len(self.points)) != without
-        design = np.column_stack([np.ones(len(self.points)), self.points - self.points[0]])[keep]
-        weights = self.weights[keep, None]
-        dof = len(design) - design.shape[1]
+        dof = int(keep.sum()) - 1 - self.points.shape[1]
         if dof < 0:
             return self.outputs[:0], np.empty(0), 0
-        fit = np.linalg.pinv(design * weights) @ (self.outputs[keep] * weights)
-        slopes = _unit(np.vstack([fit[1:], self.others]))
+        design, plane = self._plane(keep)
+        slopes = _unit(np.vstack([plane[1:], self.others]))
         # A slope gives the shift of one parameter with the others held, and its dual that with the others free.
         rows = np.vstack([slopes, _unit(np.linalg.pinv(slopes).T)])
-        misses = (self.outputs[keep] - design @ fit) @ rows.T
+        misses = (self.outputs[keep] - design @ plane) @ rows.T
         return rows, np.sqrt((misses**2).sum(axis=0) / max(dof, 1)), dof
 
 

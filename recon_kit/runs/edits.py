@@ -75,12 +75,15 @@ class EditCheck:
         outside = np.where(self._excess > self._range, self._excess, 0)
         return np.lexsort([-spread, outside]).tolist()
 
+    @single_threaded()
+    @np.errstate(all="ignore")
     def _sides(self) -> list[int]:
-        """The best row, and a few that together lie well above and below it in each parameter."""
+        """The best row, and a few that together lie an sd or more above and below it in each parameter."""
         inside = self._excess <= self._range
         offsets = self._points - self._points[0]
         reach = np.hstack([offsets, -offsets])  # (runs, sides)
-        covers = reach > reach[inside].max(axis=0) / 2
+        enough = np.minimum(np.tile(self._slopes.sd(), 2), reach.max(axis=0) / 2)
+        covers = reach > np.maximum(enough, reach[inside].max(axis=0) / 2)
         # A side that no run inside the posterior lies on falls to the best run that does.
         covers &= inside[:, None] | (covers.cumsum(axis=0) == 1)
         covers[~np.isfinite([fit.cost for fit in self._fits])] = False

@@ -31,7 +31,7 @@ def _parts(item: Any, names: set[str], counts: bool, seen: dict[tuple[int, bool]
         return
     seen[id(item), counts] = item  # which keeps its id from being used again
     if isinstance(item, Program):
-        yield repr(sorted(item.templates().items()))
+        yield repr(item.sources())
         counts = True
     elif isinstance(item, float | bool) and counts:
         yield repr(item)

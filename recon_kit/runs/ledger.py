@@ -102,10 +102,12 @@ class Ledger:
         known = self.journal[id]
         result = self._accept(known.params, returned)
         told = known.ended(result, duration)
-        if known.status == "ok" and self.failure(known) and not known.same_result(told):
-            self.journal.extend([told])
-        else:
+        if known.status != "ok" or not self.failure(known):
             self.journal.finish(id, result, duration)
+        elif any(run.params == told.params and run.same_result(told) for run in self.finished):
+            self.journal.save()
+        else:
+            self.journal.extend([told])
 
     def record(self, id: int, outcome: Outcome) -> Failure | None:
         """Record a call of ours, whatever it returned. Derivatives that do not fit are left out."""

@@ -9,6 +9,7 @@ import subprocess
 import tempfile
 import time
 import warnings
+import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
@@ -78,17 +79,23 @@ class Program:
             for name in sorted(names):
                 yield Path(parent, name).relative_to(self.inputs), Path(parent, name)
 
-    def templates(self) -> dict[str, bytes]:
+    def _templates(self) -> dict[str, bytes]:
         """The command, and each input that has placeholders."""
         texts = {str(place): _text(source) for place, source in self._files()}
         templates = {place: text for place, text in texts.items() if PLACEHOLDER.search(text)}
         return {"the command": b"\n".join(map(os.fsencode, self.command)), **templates}
 
+    def sources(self) -> list[object]:
+        """What an edit would change: the command, the texts, and the size and date of the files in the command."""
+        files = [shutil.which(self.command[0]) or "", *filter(os.path.isabs, self.command[1:])]
+        stamps = [(os.path.getsize(path), os.path.getmtime(path)) for path in files if os.path.isfile(path)]
+        return [self.command, stamps, sorted((place, zlib.crc32(_text(source))) for place, source in self._files())]
+
     def check(self, free: Collection[str], fixed: Collection[str] = ()) -> None:
         """Refuse a placeholder without a parameter, and warn of a free parameter without a placeholder."""
         names = [*free, *fixed]
         used = set()
-        for place, text in self.templates().items():
+        for place, text in self._templates().items():
             for name in map(os.fsdecode, PLACEHOLDER.findall(text)):
                 if name not in names and NAME.fullmatch(name):
                     raise ValueError(f"{place} has the placeholder {{{{{name}}}}}, but the parameters are {names}")
@@ -210,7 +217,7 @@ def _wait(process: subprocess.Popen) -> int:
     limits = leash()
     deadline = time.monotonic() + limits.timeout
     while time.monotonic() < deadline:
-        if limits.abandoned and limits.abandoned.is_set():
+        if limits.abandoned():
             raise SystemExit("abandoned")
         with suppress(subprocess.TimeoutExpired):
             return process.wait(min(POLL_SECONDS, deadline - time.monotonic()))

@@ -35,7 +35,7 @@ class Recovery:
         for run in self._waiting:
             deaths = self._count("resumed", run.id) - self._count("released", run.id)
             if deaths >= GIVE_UP_AFTER:
-                self._journal.finish(run.id, f"the process died {deaths + 1} times during this call")
+                self._journal.finish(run.id, "the process died again and again during this call")
             elif deaths >= ISOLATE_AFTER and not stop.is_set() and (apart := pool.isolated()):
                 with closing(apart):
                     self._note_resumed(run)

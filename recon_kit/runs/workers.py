@@ -95,7 +95,7 @@ class Pool:
             call = partial(calls.call_remotely, calls.call_within, self._pickled, params, self._terms)
             future = self._executor.submit(call, uuid.uuid4().hex)
         elif self._executor:
-            future = self._executor.submit(calls.call_within, self._model, params, self._terms, self._abandoned)
+            future = self._executor.submit(calls.call_within, self._model, params, self._terms, self._abandoned.is_set)
         else:
             future = futures.Future()
             future.set_result(calls.call(self._model, params, self._terms))

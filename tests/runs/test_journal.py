@@ -6,10 +6,12 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import line
 import numpy as np
 import pytest
 from hypothesis import given, settings, strategies as st
 from hypothesis.extra.numpy import arrays
+from line import BOUNDS, PROBLEM, X
 
 import recon_kit as rk
 from recon_kit.problem import as_raw
@@ -18,13 +20,9 @@ from recon_kit.runs.outputs import read
 from recon_kit.runs.records import Output
 
 FIXTURE = (Path(__file__).parents[1] / "fixtures" / "journal_v1.jsonl").read_bytes()
+VERSION_2 = (Path(__file__).parents[1] / "fixtures" / "journal_v2.jsonl").read_bytes()
 POINT = {"a": 1.0, "b": 2.0}
 RESULT = read([1.0, 3.0])
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "runs.jsonl"
 
 
 def load(path):
@@ -71,8 +69,8 @@ def test_numbers_round_trip_exactly_as_strict_json(tmp_path_factory, values, a):
     assert run.params == {"a": a}
     assert repr(numbers(run.values)) == repr(numbers(run.jacobian["a"])) == repr(values.tolist())
     assert not run.values[""].values.flags.writeable
-    for line in path.read_bytes().splitlines():
-        json.loads(line, parse_constant=pytest.fail)
+    for text in path.read_bytes().splitlines():
+        json.loads(text, parse_constant=pytest.fail)
 
 
 @pytest.mark.parametrize("stored", [False, True])
@@ -118,15 +116,80 @@ def test_bad_runs_are_refused(path, params, output, cause):
     assert not path.exists()
 
 
-def test_a_cut_at_any_byte_keeps_every_whole_record(path, monkeypatch):
+def test_version_2_is_read_and_written(path):
+    path.write_bytes(VERSION_2)
+    journal = Journal(path)
+    ok, failed, coarse, pending = journal.runs
+    assert (ok.params, ok.level, ok.descent) == ({"a": 1.0, "b": 2.0, "seed": 2**63 + 1}, "fine", 0)
+    assert (ok.values["R"].values.tolist(), ok.values["R"].unit) == ([1, 3], "nm")
+    assert (ok.values["R"].dims, ok.values["R"].labels) == (("side",), (("left", "rückwärts"),))
+    assert ok.values["rho"].values == 0.5 - 1j
+    assert numbers({"": ok.jacobian["b"]["R"]}) == [0, 1]
+    assert (failed.reason, failed.descent, pending.status) == ("timed out after 5 s", 1, "pending")
+    assert coarse.level == "coarse"
+    assert np.isnan(coarse.values["R"].values[0])
+    path.unlink()
+    journal.save()
+    written = path.read_bytes().splitlines()
+    assert len(written) == 7
+    assert set(written) <= set(VERSION_2.splitlines())
+
+
+def test_a_study_leaves_coarse_runs_out(path):
+    path.write_bytes(VERSION_2)
+    data = {"R": [np.nan, 3]}
+    study = rk.Study(rk.Problem({"a": (0, 5), "b": (0, 5), "seed": 2**63 + 1}, data, rk.Gaussian(1)), path)
+    assert list(study.runs.index) == [0, 1, 3]
+    assert study.status.calls == 2
+
+
+def test_the_descent_stays_with_a_run(path):
+    run = load(path).ask(POINT, descent=4)
+    load(path).finish(run.id, "lost")
+    journal = load(path)
+    journal.finish(run.id, RESULT)
+    assert [run.descent for run in [*journal.finished, *load(path).runs]] == [4, 4, 4]
+
+
+def test_a_kill_at_any_byte_of_the_migration_loses_nothing(path, monkeypatch):
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    lines = FIXTURE.splitlines()[1:]
-    for cut in range(len(FIXTURE) + 1):
-        path.write_bytes(FIXTURE[:cut])
-        whole = [json.loads(line) for line in lines if line in FIXTURE[:cut]]
+    path.write_bytes(FIXTURE)
+    journal = load(path)
+    assert path.read_bytes() == FIXTURE  # reading changes nothing
+    journal.finish(3, RESULT)
+    migrated = path.read_bytes()
+    assert migrated.startswith(FIXTURE)
+    for cut in range(len(FIXTURE), len(migrated) + 1):
+        path.write_bytes(migrated[:cut])
+        load(path).finish(3, RESULT)
+        assert all(run.same_result(other) for run, other in zip(load(path).runs, journal.runs, strict=True))
+
+
+def test_a_version_1_study_goes_on(path):
+    header = {"format": "recon_kit journal", "version": 1, "journal": "0", "names": ["a", "b", "n"], "shape": [21]}
+    records = [
+        {"id": id, "status": "ok", "params": {"a": a, "b": b, "n": 21.0}, "values": list(a + b * X), "jacobian": {}}
+        for id, (a, b) in enumerate([(1.0, 1.0), (3.0, 1.0), (2.0, 4.0)])
+    ]
+    path.write_text("".join(json.dumps(record) + "\n" for record in [header, *records]))
+    problem = PROBLEM.replace(parameters=BOUNDS | {"n": 21})
+    line.run(lambda p: p["a"] + p["b"] * np.linspace(0, 1, p["n"]), problem, path)
+    study = rk.Study(problem, path)
+    assert list(study.runs.a[:3]) == [1, 3, 2]
+    line.assert_line(study.posterior())
+
+
+@pytest.mark.parametrize("content", [FIXTURE, VERSION_2], ids=["version 1", "version 2"])
+def test_a_cut_at_any_byte_keeps_every_whole_record(content, path, monkeypatch):
+    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
+    header, *lines = content.splitlines()
+    names = json.loads(header)["names"]
+    for cut in range(len(content) + 1):
+        path.write_bytes(content[:cut])
+        whole = [json.loads(text) for text in lines if text in content[:cut] and b'"note"' not in text]
         expected = {record["id"]: record["status"] for record in whole}
-        load(path).add(POINT, RESULT)
-        assert dict(states(load(path).runs)) == expected | {len(expected): "ok"}
+        Journal(path, names).add(dict.fromkeys(names, 1), RESULT)
+        assert dict(states(Journal(path).runs)) == expected | {len(expected): "ok"}
 
 
 @pytest.mark.parametrize(
@@ -162,11 +225,12 @@ def test_files_that_do_not_fit_are_refused_untouched(path, content, cause):
     [
         b"\xef\xbb\xbf" + FIXTURE.replace(b"\n", b" \r\n\r\n").rstrip(),
         FIXTURE.replace(b"\n", b"\r"),
+        FIXTURE + b'{"id":4,"sta' + bytes(100),
         FIXTURE.rstrip(),
         FIXTURE + b'{"id":4,"sta\n',
         b"".join(FIXTURE.splitlines(keepends=True)[:3]),
     ],
-    ids=["windows", "CR alone", "no final newline", "torn", "stale buffer"],
+    ids=["windows", "CR alone", "power cut", "no final newline", "torn", "stale buffer"],
 )
 def test_an_editor_saves_the_file_while_it_is_open(path, resaved):
     path.write_bytes(FIXTURE)

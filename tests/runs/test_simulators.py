@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from line import (
     BOUNDS,
     DATA,
@@ -30,16 +30,10 @@ from line import (
     run,
     total,
 )
+from processes import local_cluster, posix
 from scipy import stats
 
 import recon_kit as rk
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs signals and process groups")
-
-
-@pytest.fixture
-def path(tmp_path):
-    return tmp_path / "runs.jsonl"
 
 
 def noisy(seed=0, model=line):
@@ -190,11 +184,7 @@ def test_a_closure_that_cannot_be_pickled_fails_at_once(path):
 
 
 def test_a_dask_cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1, "threads_per_worker": 2}
-    with (
-        LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster(threads=2) as cluster, Client(cluster) as client:
         study = run(lambda p: p["a"] + p["b"] * X, executor=client, workers=3)
         assert client.submit(abs, -1).result() == 1  # still open
     assert set(study.runs.status) == {"ok"}

@@ -8,19 +8,18 @@ import threading
 import time
 import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client
 from line import run
+from processes import ended, eventually, local_cluster, pids_in, posix
 from threadpoolctl import ThreadpoolController
 
 from recon_kit.problem.numerics import single_threaded
 from recon_kit.runs.workers import Pool
-
-posix = pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 
 
 def open_pool(*arguments):
@@ -40,31 +39,9 @@ def run_all(pool, points):
     return [outcome for _, outcome in sorted(outcomes)]
 
 
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
-
-
-def ended(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
-    return True
-
-
-def pids_in(path):
-    assert eventually(lambda: path.exists() and path.read_text().endswith("\n"))
-    return [int(word) for word in path.read_text().split()]
-
-
 @pytest.fixture(scope="module")
 def client():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "n_workers": 1, "threads_per_worker": 1}
-    with (
-        LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
-        Client(cluster) as client,
-    ):
+    with local_cluster() as cluster, Client(cluster) as client:
         yield client
 
 
@@ -161,7 +138,7 @@ def test_an_endless_timeout_and_a_worker_without_scipy():
 def test_a_hung_or_crashed_worker_is_replaced_and_its_children_end(tmp_path, x, reason):
     def model(p):
         if p["x"]:
-            os.system(f"sleep 60 & echo $! {os.getpid()} > '{tmp_path}/pids'")
+            os.system(f"sleep 600 & echo $! {os.getpid()} > '{tmp_path}/pids'")
             time.sleep(60) if p["x"] == 1 else ctypes.string_at(0)
         return 0
 
@@ -192,7 +169,7 @@ def test_workers_do_not_outlive_a_killed_parent(tmp_path):
 import os
 from recon_kit.runs.workers import Pool
 def model(p):
-    os.system(f"sleep 60 & echo $! {os.getpid()} > pids")
+    os.system(f"sleep 600 & echo $! {os.getpid()} > pids")
     sum(range(10**10))  # holds the GIL
 pool = Pool(model, 1, None, 60)
 pool.submit(0, {})
