@@ -196,6 +196,11 @@ class Archive:
         return poorness(self.misfits(self.best))
 
     @cached_property
+    def is_lost(self) -> bool:
+        """Whether the best fit is poor and leaves much of the data unexplained, as a flawed model seldom does."""
+        return self.poorness > 0.5 and max(misfit.unexplained for misfit in self.misfits(self.best)) > 0.02
+
+    @cached_property
     def scale(self) -> Array:
         """(C,): each channel's error level at the best run, which is the unit in which outputs are compared."""
         channels = self.channels(np.array([self.best]))

@@ -126,7 +126,7 @@ class Assessment:
         """Of the whole box, as the runs show it."""
         archive = self.archive
         good = archive.points[np.argsort(archive.cost)[: archive.within(1).sum()]]
-        return Survey.of(self.landscape, good, (self.seed, len(self.trails)))
+        return Survey.of(self.landscape, good, (self.seed, len(self.trails)), self.memo)
 
     @cached_property
     def lead(self) -> Array | None:

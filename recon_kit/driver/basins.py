@@ -14,10 +14,13 @@ from .refinement import Refinement
 
 UNSEEN_LIMIT = 1 / 6
 POOR = 0.5  # the poorness from which the best fit may well be a false minimum
-STALL = 0.02  # of the sum of squares: a step that promises less is not worth a call, unless the fit may be the answer
+STALL = 0.05
+PACE = 0.25
+PATIENCE = 2
+FOLLOWED = 0.35
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
 SAME_OUTPUT = 0.3  # of the residuals' norm: poor minima whose outputs differ by less are one
-MAX_STEPS = 6  # for each parameter and one more, of a descent that is not the best
+
 
 
 @dataclass(frozen=True)
@@ -58,22 +61,27 @@ class Census:
         return min(1.0, (self.surprises + self.unfinished) / (self.descents + 2))
 
 
-def tolerance(landscape: Archive, trail: Trail) -> float:
-    """The gain that is not worth another step. Refinement finishes a descent on its way."""
+def _is_worth_going_on(trail: Trail) -> float:
+    """The gain that would make more steps worth their calls: a share of the misfit, or of the way to the best run."""
     descent = trail.descent
-    excess = descent.cost - landscape.cost.min()
-    if excess > 0:
-        return max(1.0, min(STALL * descent.squares, 0.1 * excess))
-    explains_little = max(misfit.unexplained for misfit in landscape.misfits(descent.centre)) > STALL
-    return max(1.0, STALL * descent.squares) if explains_little and landscape.poorness > POOR else 1.0
+    archive = descent.archive
+    whole = descent.squares / 2
+    return whole if archive.is_lost else min(whole, descent.cost - archive.cost.min())
 
 
 def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:
     """A descent's next step, or else the row where it ends: its own best, or another's that it is heading for."""
     descent = trail.descent
     space = landscape.problem.space
-    step = descent.step(tolerance(landscape, trail))
-    if step is None or (descent.cost > landscape.cost.min() and len(trail.entries) > MAX_STEPS * (landscape.d + 1)):
+    stake = _is_worth_going_on(trail)
+    costs = np.array([entry.cost for entry in trail.entries])
+    patience = landscape.d + PATIENCE
+    if len(costs) > patience + (landscape.d if trail.number == 0 else 0) and costs[:-patience].min() - descent.cost < PACE * stake:
+        return descent.centre
+    if len(costs) == 1 and descent.archive.is_lost and trail.rank > FOLLOWED:
+        return descent.centre
+    step = descent.step(max(1.0, STALL * stake))
+    if step is None:
         return descent.centre
     distance = space.distance(landscape.points, step.point[None])[:, 0]
     ahead = (landscape.cost < descent.cost - GOOD_STEP * step.gain) & (distance < ARRIVAL * step.length)
@@ -139,6 +147,9 @@ def _leaders(
     """
     if not len(rows):
         return []
+    if landscape.is_lost:
+        same = archive.problem.space.distance(archive.points[rows], archive.points[rows]) < 0.05
+        return _first_alike(rows, same)
     channels = landscape.channels(rows)
     residuals = np.linalg.norm(landscape.in_levels(channels, archive.problem.likelihood.target), axis=1)
     apart = np.array([np.linalg.norm(landscape.in_levels(channels, own), axis=1) for own in channels])
@@ -152,7 +163,10 @@ def _leaders(
     if (rivals & ~close).any():
         modes = refinement().modes_of(archive.full[rows])
         same = np.where(rivals, modes[:, None] == modes, same)
-    same |= close
+    return _first_alike(rows, same | close)
+
+
+def _first_alike(rows: Array, same: Array) -> list[int]:
     leaders: list[int] = []
     for i, row in enumerate(rows):
         leaders.append(leaders[same[i, :i].argmax()] if same[i, :i].any() else int(row))

@@ -83,7 +83,9 @@ class Descent:
     @cached_property
     def squares(self) -> float:
         """The sum of squared residuals at the centre."""
-        return float((self.target.terms(self.here)[0] ** 2).sum())
+        likelihood = self.archive.problem.likelihood
+        misses = likelihood.misses(self.archive.channels(np.array([self.centre])))
+        return float((likelihood.residuals(misses, self.here[:, self.archive.problem.space.error])[0] ** 2).sum())
 
     def after(self, archive: Archive, entry: Entry) -> "Descent":
         """With the trust region moved and resized by the result of a step. `archive` holds that `entry`."""
@@ -198,6 +200,14 @@ class Trail:
     number: int
     entries: tuple[Entry, ...]
     descent: Descent
+
+    @cached_property
+    def rank(self) -> float:
+        """The share of the earlier descents that set out from a better fit."""
+        firsts: dict[int | None, float] = {}
+        for entry in self.descent.archive.entries:
+            firsts.setdefault(entry.run.descent, entry.cost)
+        return float(np.mean(np.array(list(firsts.values())) < self.entries[0].cost))
 
 
 def trails(archive: Archive, memo: dict[Any, Any]) -> list[Trail]:

@@ -13,7 +13,7 @@ from ..problem import Array
 from ..runs.records import BROKEN_LATER
 from .archive import FAIR, Archive, nearest
 from .assessment import Assessment
-from .basins import POOR, UNSEEN_LIMIT, tolerance
+from .basins import POOR, UNSEEN_LIMIT
 from .descent import FIRST_RADIUS, Descent
 from .exploration import Exploration
 from .failures import LEAST_REGION
@@ -166,7 +166,7 @@ def _search(state: State, assessment: Assessment, pending: Pending) -> tuple[Pla
         return Plan(free[0][1].point, "search", leading[0].number), state
 
     leader = next((trail for trail in assessment.trails if trail.descent.centre == landscape.best), None)
-    paused = leader is not None and tolerance(landscape, leader) > 1 and not assessment.local
+    paused = leader is not None and landscape.is_lost and not assessment.local
     if leader and not leading and not paused and landscape is archive:  # its own descent has polished it
         state = replace(state, polished_cost=min(state.polished_cost, archive.cost.min()))
     unpolished = not leading and archive.cost.min() < _improvement(state, assessment)

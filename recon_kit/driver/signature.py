@@ -33,7 +33,7 @@ def resemblance(archive: Archive, runs: TrainingSet, points: Array) -> Array:
     frame = runs.inputs.frame(runs.points)
     total = np.zeros(len(points))
     for wanted, values in zip(found[0], found[1:].T):
-        gp = fit_gp(frame, runs.inputs(runs.points), values[:, None], steps=2)
+        gp = fit_gp(frame, runs.inputs(runs.points), values[:, None], steps=1)
         miss = wanted - (gp.origin + gp.weights(runs.inputs(points)) @ gp.basis)[:, 0]
         error = 1.5 * np.median(np.sqrt(gp.held_out[0])) + 0.02 * values.std() + 1e-12
         total -= 2 * np.log1p((miss / error) ** 2 / 3)  # Student's t with 3 degrees of freedom

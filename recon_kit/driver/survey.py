@@ -6,6 +6,7 @@ to hide a good fit. Where it is not, a true descent has to take over.
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from .symmetry import decades, mirrored, swapped
 
 WALKERS = 48  # descents on the emulator
 STRIDE = 0.2  # the longest step between two looks at the emulator's error
+RETUNING = 1.25  # the growth of the runs after which the kernel is tuned afresh
 STRIDES = 10
 SIGMAS = 3  # of the emulator's errors, by which it must rule a good fit out
 NEW_PLACE = 0.1  # a distance
@@ -38,10 +40,16 @@ class Survey:
     seed: tuple[int, ...]
 
     @classmethod
-    def of(cls, landscape: Archive, good: Array, seed: tuple[int, ...]) -> "Survey":
+    def of(cls, landscape: Archive, good: Array, seed: tuple[int, ...], memo: dict[Any, Any]) -> "Survey":
         """With the emulator's variance scaled to its errors at the most isolated runs."""
         runs = survey_runs(landscape)
-        emulator = fit_emulator(runs, steps=3)
+        known = int(RETUNING ** np.floor(np.log(len(landscape)) / np.log(RETUNING)))
+        key = (known, landscape.distrusted)
+        if memo.get("survey", (None,))[0] != key:
+            earlier = landscape.before(landscape.times[known - 1] + 1)
+            tuning = fit_emulator(survey_runs(earlier), steps=3).gp.tuning if earlier.ready else None
+            memo["survey"] = (key, tuning)
+        emulator = fit_emulator(runs, memo["survey"][1], steps=2)
         ratios = np.divide(*emulator.gp.held_out)[:, 1 : landscape.d + FAR_RUNS]
         return cls(landscape, runs, emulator.calibrated(np.maximum(ratios.mean(axis=1), 1)), good, seed)
 
@@ -161,11 +169,11 @@ class Survey:
         """Where (d,) the descent of that number has the best chance to find what is not known."""
         landscape = self.landscape
         rng = self._rng(2 + number)
-        promises = self._promises(pending)
-        if number % 2 and len(promises):  # most are empty, so they must not crowd out the independent starts
+        turn = number % 3  # each guide may mislead, so they take turns
+        if turn == 1 and len(promises := self._promises(pending)):
             return promises[np.argmin(self._excess(promises))]
         draws = landscape.draw(1500, rng)
-        if rng.random() < landscape.poorness:
+        if turn != 0 and rng.random() < landscape.poorness:
             score = resemblance(landscape, self.runs, draws) + rng.gumbel(size=len(draws))
             score[self._novelty(draws, pending) < 0.02] = -np.inf
             alike = draws[np.argsort(-score)[:20]]

@@ -5,11 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import chdtri, stdtrit
 
-from ..problem import Array, Gaussian, Problem
+from ..problem import Array, Gaussian, Likelihood, Problem
 
 CHANCE = 0.002  # that a model which fits passes one of the limits
 NORMAL_LIMIT = 2.9  # the standard normal's quantile at that chance
 ROUNDING = 0.05  # of the noise variance: smaller residuals are the fit's own imprecision, and smooth by nature
+MAD_TO_SD = 1.4826
+MEDIAN_ERROR = 4  # times 1 / sqrt(K): two standard errors of a log variance that is estimated by a median
 LEAST_OUTLIER = 2.5  # in sigma
 
 
@@ -26,6 +28,7 @@ class Misfit:
     outlier_limit: float
     outlier_name: str
     unexplained: float  # the share of the data's variation that is left in the residuals
+    structure: float  # the share of the residuals that is beyond doubt not white noise
     level_is_fitted: bool
 
 
@@ -52,7 +55,7 @@ def misfits(problem: Problem, channels: Array, point: Array) -> list[Misfit]:
         variation = weight @ (data - weight @ data / weight.sum()) ** 2
         worst = np.abs(z).argmax()
         stands_out = isinstance(own.noise, Gaussian) and abs(z[worst]) > LEAST_OUTLIER
-        robust_sd = 1.4826 * np.median(np.abs(z)) / np.sqrt(spare) + 1e-3
+        robust_sd = MAD_TO_SD * np.median(np.abs(z)) / np.sqrt(spare) + 1e-3
         misfit = Misfit(
             dataset=name,
             chi2=squares / mean * len(z) / dof,
@@ -64,23 +67,35 @@ def misfits(problem: Problem, channels: Array, point: Array) -> list[Misfit]:
             outlier_limit=float(-stdtrit(max(dof / 3, 2), CHANCE / 2 / len(z))),
             outlier_name=own.name(np.cumsum(own.observed) > worst),
             unexplained=float(min(plain @ plain, squares) / max(variation, 1e-300)),
+            structure=_structure(own, z) if squares > ROUNDING * len(z) else 0.0,
             level_is_fitted=len(part.levels) > 0 and len(z) > 3,
         )
         found.append(misfit)
     return found
 
 
+def _structure(likelihood: Likelihood, z: Array) -> float:
+    """Signal gathers at some frequencies or in some places, while noise fills them all: so the median is noise."""
+    spread = np.zeros(len(likelihood.observed))
+    spread[likelihood.observed] = z
+    periodogram = np.abs(np.fft.rfft(spread[likelihood.lines] * np.hanning(likelihood.lines.shape[1] + 2)[1:-1])) ** 2
+    noise_shares = [np.median(periodogram) / np.log(2) / (periodogram.mean() + 1e-300)]
+    if isinstance(likelihood.noise, Gaussian):
+        noise_shares.append((MAD_TO_SD * np.median(np.abs(z))) ** 2 / np.mean(z**2))
+    by_chance = np.exp(-MEDIAN_ERROR / np.sqrt(len(z)))
+    return float(max(1 - min(noise_shares) / by_chance, 0))
+
+
 def poorness(misfits: list[Misfit]) -> float:
     """From 0 to 1: the largest share of a data set's residuals that is signal rather than noise, squared.
 
-    Signal shows as a chi-squared above its limit, or as agreement between neighbours. A fitted level hides the
-    first, and then it is also a sign if little of the data's variation is explained.
+    Signal shows as a chi-squared above its limit, or as structure. A fitted level hides the first, and then it is
+    also a sign if little of the data's variation is explained.
     """
     signs = [0.0]
     for misfit in misfits:
         if misfit.chi2 > 1 or misfit.level_is_fitted:
-            chance = misfit.correlation_limit / 2
-            signs.append((misfit.correlation - chance) / (1 - chance))
+            signs.append(misfit.structure)
         signs.append(1 - misfit.chi2_limit / max(misfit.chi2, 1))
         if misfit.level_is_fitted:
             signs.append(min(misfit.unexplained, 0.7))
