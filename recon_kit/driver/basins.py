@@ -78,6 +78,9 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     patience = landscape.d + PATIENCE
     if len(costs) > patience + (landscape.d if trail.number == 0 else 0) and costs[:-patience].min() - descent.cost < PACE * stake:
         return descent.centre
+    then = descent.archive
+    if descent.centre != then.best and then.within(1)[descent.centre] and then.poorness < POOR:
+        return descent.centre
     if len(costs) == 1 and descent.archive.is_lost and trail.rank > FOLLOWED:
         return descent.centre
     step = descent.step(max(1.0, STALL * stake))

@@ -4,7 +4,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
+from scipy.special import softmax
 
 from ..inference import (
     DERIVED_LIMIT,
@@ -35,6 +37,7 @@ MISFIT_WEIGHT = 0.3  # the share per unit of chi-squared that the emulator's err
 AXIS_WEIGHT = 0.8 * SHARE_LIMIT / DERIVED_LIMIT  # of a principal axis, so that any derived sum passes its own check
 END_LEVEL = 0.95  # the quantile of each marginal, on either side, that a true run must reach
 GAP_RUNS = 10  # for each parameter: the runs near the posterior after which a gap in the data is given up
+OVERLAP = 0.02  # of the lighter mixture
 WORST_STATISTICS = 12  # that the next run is chosen for
 
 
@@ -80,7 +83,13 @@ class Refinement:
     def modes_of(self, points: Array) -> Array:
         """For each of the points (n, D), the number of the mode that it belongs to."""
         points = self.archive.problem.space.unwrap(points, self.target.centre)
-        return self.sample.proposal.log_densities(points).argmax(axis=0)
+        proposal = self.sample.proposal
+        # A broad posterior takes several mixtures, which are one mode if they share particles.
+        responsibility = softmax(proposal.log_densities(self.sample.points), axis=0)
+        shared = (responsibility * self.sample.weights) @ responsibility.T
+        own = np.diag(shared)
+        modes = connected_components(shared > OVERLAP * np.minimum(own, own[:, None]))[1]
+        return modes[proposal.log_densities(points).argmax(axis=0)]
 
     @cached_property
     def _errors(self) -> tuple[Array, Array]:
