@@ -21,6 +21,7 @@ from ..inference import (
     adapt,
     cost_range,
     effective_size,
+    expand,
     gap_shares,
     minimize,
     quantiles,
@@ -62,6 +63,7 @@ class Refinement:
         space = archive.problem.space
         target = target_of(archive, emulator, around=archive.full[archive.within(1)])
         optima = _optima(archive, target, rng)
+        target = expand(target, optima, rng)
         widened = Widened.at(target, emulator, optima[0])
         count = int(max(1500, 150 * space.size) * target.effort)
         proposal = Proposal.around(target, optima, rng, 64)

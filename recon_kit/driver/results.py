@@ -1,7 +1,7 @@
 """What the runs give: the surrogate, its posterior and its sensitivity indices."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,17 +9,52 @@ import numpy as np
 
 from ..inference import Check, Posterior, draw_posterior, sample_exact
 from ..problem import Array, Observer, Problem, in_blocks, single_threaded
-from ..surrogate import Emulator
+from ..problem.observer import MAX_EMULATED, Kept
+from ..surrogate import Emulator, fit_emulator
 from . import verdict
+from .archive import Archive
 from .assessment import Assessment
-from .emulators import target_of
+from .emulators import prior_runs, target_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 SOBOL_LIMIT = 0.04  # the surrogate's error over the output's spread
 SOBOL_DRAWS = 2**13
+UNUSED_LEVEL = 1e-3  # of its range: stands in for the error level of an output that has no data
 LEAST_NOISE = 0.02  # error levels: less is as likely the emulator's own roughness
+
+
+@dataclass(frozen=True)
+class UnusedOutput:
+    """An output that no data set uses. Each has its own emulator, so that a rough one spoils no other."""
+
+    kept: Kept
+    emulator: Emulator
+    roughness: float  # what the emulator takes for noise, as no run was chosen to resolve it
+
+    @classmethod
+    def of(cls, kept: Kept, archive: Archive) -> "UnusedOutput | None":
+        """None if it is too large, or unlike from run to run."""
+        if not 0 < kept.size <= MAX_EMULATED:
+            return None
+        runs = prior_runs(archive)
+        try:
+            outputs = np.array([kept.read(archive.usable[row].run.values or {}) for row in runs.labels])
+        except (ValueError, TypeError):
+            return None
+        spreads = np.ptp(outputs, axis=0)
+        level = UNUSED_LEVEL * (spreads[np.isfinite(spreads)].max(initial=0) or 1.0)
+        runs = replace(runs, outputs=outputs, derivatives=[], relevance=lambda changes: changes / level, complete=True)
+        emulator = fit_emulator(runs, kinks=True)
+        inflation = np.fmax(np.divide(*emulator.gp.held_out).mean(axis=1), 1)
+        return cls(kept, emulator.calibrated(inflation), emulator.gp.noise * level)
+
+    def predict(self, points: Array) -> tuple[Array, Array]:
+        """Its values (n, *shape) at points (n, d), and their standard deviations."""
+        flat = self.emulator.outputs(points)
+        errors = np.hypot(self.emulator.output_errors(points), self.roughness)
+        return self.kept.unflatten(flat), self.kept.errors(flat, errors)
 
 
 class Surrogate:
@@ -59,7 +94,7 @@ class Surrogate:
         points = problem.space.wrap(problem.to_unit(params, names))
         inside = (np.abs(points - 0.5) < 0.5 + 1e-9).all(axis=0)
         if not inside.all():
-            raise ValueError(f"{names[inside.argmin()]} is outside its bounds, where the surrogate ends")
+            raise ValueError(f"{names[int(inside.argmin())]} is outside its bounds, where the surrogate ends")
         return points
 
     def _surest(self, points: Array, evaluate: Callable[[Emulator], tuple[Array, Array]]) -> tuple[Array, Array]:
@@ -78,19 +113,28 @@ class Surrogate:
         """The model's output at `params`, which are floats, or n values each (a DataFrame will do).
 
         Returns an array or a dict of them, as the model does, with a first axis of n if there are n values. With
-        `return_std`, it also returns their uncertainty. Outputs that no data set uses are left out.
+        `return_std`, it also returns their uncertainty. No call is spent on outputs that no data set uses, so theirs
+        may be large. One of those is left out if its shape varies, or if it is beyond the size limit.
         """
         points = self._points(params, self.problem.names)
         flat, errors = self._surest(points, lambda emulator: (emulator.outputs(points), emulator.output_errors(points)))
+        mean = self._observer.unflatten(flat)
+        std = self._observer.unflatten_errors(flat, errors)
+        for unused in self._unused:
+            mean[unused.kept.output], std[unused.kept.output] = unused.predict(points)
         rows: Any = 0 if all(np.ndim(params[name]) == 0 for name in self.problem.names) else slice(None)
-        mean, above, below = (self._observer.unflatten(flat + sign * errors if sign else flat) for sign in (0, 1, -1))
-        if isinstance(mean, dict):
-            std = {name: _half_range(above[name], below[name])[rows] for name in mean}
-            mean = {name: values[rows] for name, values in mean.items()}
-        else:
-            std = _half_range(above, below)[rows]
-            mean = mean[rows]
-        return (mean, std) if return_std else mean
+
+        def chosen(outputs: Any) -> Any:
+            if isinstance(outputs, dict):
+                return {name: outputs[name][rows] for name in self._observer.like if name in outputs}
+            return outputs[rows]
+
+        return (chosen(mean), chosen(std)) if return_std else chosen(mean)
+
+    @cached_property
+    def _unused(self) -> list[UnusedOutput]:
+        fitted = [UnusedOutput.of(kept, self.assessment.archive) for kept in self._observer.unused()]
+        return [unused for unused in fitted if unused]
 
     @single_threaded()
     def observed(self, params: Mapping[str, Any]) -> tuple[Array, Array]:
@@ -121,12 +165,6 @@ class Surrogate:
     def __repr__(self) -> str:
         names = ", ".join(self.problem.names)
         return f"Surrogate of {self._observer.size} outputs in {names}, from {len(self.assessment.archive)} runs"
-
-
-def _half_range(above: Array, below: Array) -> Array:
-    """Part by part for complex outputs."""
-    half = (above - below) / 2
-    return np.abs(half.real) + 1j * np.abs(half.imag) if np.iscomplexobj(half) else np.abs(half)
 
 
 @single_threaded()

@@ -119,7 +119,7 @@ def minimize(
     """
     low, high = (np.broadcast_to(bound, starts.shape) for bound in box or holding(target, starts))
     fits = _Fits(target, starts, low, high, perturbation)
-    width = target.width * starts.shape[1]
+    width = target.held * starts.shape[1]
     points, costs = in_blocks(lambda rows: fits.solve(rows, steps, tolerance), width, np.arange(len(starts)))
     return target.problem.space.unwrap(points, target.centre), costs
 

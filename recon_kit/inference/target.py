@@ -118,6 +118,13 @@ class Target:
         return max(len(self.forward.origin), len(self.problem.likelihood.target))
 
     @property
+    def held(self) -> int:
+        """How many of those its caller holds. An emulator's outputs stay inside `residuals`."""
+        if isinstance(self.forward, Emulator):
+            return min(self.width, max(len(self.forward.basis), len(self.problem.likelihood.target)))
+        return self.width
+
+    @property
     def effort(self) -> float:
         """A factor on numbers of particles. Very many channels make each one dear, and the posterior plain."""
         return float(np.clip(np.sqrt(2000 / self.width), 0.35, 1))
@@ -151,6 +158,9 @@ class Target:
         """z (n, K) and the likelihood's part of rest (n,), for the outputs that `weights` stand for."""
         if self.reduced:
             return self.reduced(weights, points[:, self.problem.space.error])
+        return in_blocks(self._unreduced, self.width, weights, points)
+
+    def _unreduced(self, weights: Array, points: Array) -> tuple[Array, Array]:
         change = self.forward.change(weights)
         z, rest = self._residuals_of(change, points)
         if isinstance(self.forward, Emulator):

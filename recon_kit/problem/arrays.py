@@ -1,7 +1,7 @@
 """Users' numbers, in whatever container they come, as plain arrays."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import accumulate, pairwise
@@ -87,3 +87,8 @@ def from_real(flat: Array, shape: tuple[int, ...], complex_: bool) -> Array:
 def consecutive(sizes: Iterable[int]) -> list[slice]:
     """Slices of these sizes, side by side from 0."""
     return [slice(start, stop) for start, stop in pairwise(accumulate(sizes, initial=0))]
+
+
+def side_by_side(arrays: Sequence[Array]) -> Array:
+    """Joined along the last axis. A single one is not copied."""
+    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)

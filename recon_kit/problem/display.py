@@ -8,6 +8,7 @@ from html import escape
 
 Table = Sequence[Sequence[str]]  # the first row is the header
 TEXT_WIDTH = 110  # fits a notebook's output cell
+ALIKE = 10  # gaps within this factor differ by one digit at most
 
 
 def rounded(value: float, uncertainty: float) -> str:
@@ -28,16 +29,18 @@ def rounded(value: float, uncertainty: float) -> str:
 def rounded_quantiles(values: Sequence[float]) -> list[str]:
     """Ascending quantiles, each with the digits that tell it from its nearer neighbour.
 
-    One next to a long tail thus keeps its digits. A neighbour equal to it does not count.
+    One next to a long tail thus keeps its digits. A neighbour equal to it does not count. Where the gaps are of one
+    size, as a normal distribution's are, all get the same digits.
     """
     one_signed = min(values) > 0 or max(values) < 0
-    texts = []
+    gaps = []
     for value in values:
         gap = min((abs(value - other) for other in values if other != value), default=0.0)
         if one_signed:  # then none may print as 0
             gap = min(gap, abs(value))
-        texts.append(rounded(value, gap))
-    return texts
+        gaps.append(gap)
+    finest = min(gaps)
+    return [rounded(value, finest if gap < ALIKE * finest else gap) for value, gap in zip(values, gaps)]
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from .arrays import Array, consecutive
+from .arrays import Array, consecutive, side_by_side
 from .dataset import Dataset
 from .likelihood import Likelihood, Residuals
 from .reduction import Reduced, reduce
@@ -46,16 +45,9 @@ class JointLikelihood:
             levels = np.array([error_names.index(names[own]) for own in dataset.noise.parameters], dtype=int)
             self.parts[name] = Part(dataset, channels[i], rows[i], levels)
 
-    def __getattr__(self, name: str) -> Any:
-        """With one data set, the rest of its `Likelihood`."""
-        parts = vars(self).get("parts", {})
-        if len(parts) != 1 or name.startswith("_"):
-            raise AttributeError(f"{name!r} belongs to a single data set: see likelihood.parts")
-        return getattr(next(iter(parts.values())).likelihood, name)
-
     def misses(self, channels: Array) -> Array:
         """`target - channels` (..., C), by the short way where they wrap, and 0 in the gaps."""
-        return _side_by_side([part.likelihood.misses(channels[..., part.channels]) for part in self.parts.values()])
+        return side_by_side([part.likelihood.misses(channels[..., part.channels]) for part in self.parts.values()])
 
     def sigma(self, channels: Array, levels: Array) -> Array:
         """The size of an error in the channels' units, with a shape that broadcasts to (n, C)."""
@@ -76,7 +68,7 @@ class JointLikelihood:
     def replicate(self, channels: Array, levels: Array, rng: np.random.Generator) -> Array:
         """New data (n, C), as channels."""
         parts = self.parts.values()
-        return _side_by_side([p.likelihood.replicate(channels[:, p.channels], levels[:, p.levels], rng) for p in parts])
+        return side_by_side([p.likelihood.replicate(channels[:, p.channels], levels[:, p.levels], rng) for p in parts])
 
     def reduced(self, origin: Array, basis: Array) -> "JointReduced | None":
         """`residuals` of the channels `origin + weights @ basis`, as a function of the weights (n, r) and the levels.
@@ -102,10 +94,6 @@ class JointReduced:
         return _joined([piece(weights, levels[:, own]) for piece, own in zip(self.pieces, self.levels)])
 
 
-def _side_by_side(arrays: Sequence[Array]) -> Array:
-    return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=-1)
-
-
 def _joined(residuals: Sequence[tuple[Array, Array]]) -> tuple[Array, Array]:
     z, rest = zip(*residuals)
-    return _side_by_side(z), sum(rest[1:], rest[0])
+    return side_by_side(z), sum(rest[1:], rest[0])

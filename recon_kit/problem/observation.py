@@ -4,7 +4,7 @@ import math
 from collections import UserDict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -94,6 +94,7 @@ class Observation:
 
     `plain` says that bare arrays serve as well as the model's containers. `batch_axis` is 0 or -1 if `observe` takes
     many rows at once along that axis, with parameters that have `parameter_axes` further axes of length 1.
+    `periods` holds the outputs that it takes for angles.
     """
 
     name: str
@@ -105,6 +106,7 @@ class Observation:
     plain: bool = False
     batch_axis: int | None = None
     parameter_axes: int = 0
+    periods: Mapping[str, float] = field(default_factory=dict)
 
     def __call__(self, outputs: Mapping[str, Array], values: Array) -> Array:
         """(n, *data.shape) from outputs (n, *shape) and physical values (n, slow + cheap). NaN where it raises."""
@@ -184,6 +186,7 @@ def probe(
         trials = trials[:-1]
     outputs = {key: _jittered(output.values, len(trials)) for key, output in like.items()}
     expected = careful._row_by_row(outputs, trials)
+    careful = replace(careful, periods=_periods(careful, outputs, trials, expected))
     plain = replace(careful, plain=True)
     if not _agree(plain._row_by_row(outputs, trials), expected):
         return careful if any(output.description() for output in like.values()) else plain
@@ -195,6 +198,29 @@ def probe(
             if _agree(batched._at_once(outputs, trials), expected):
                 return batched
     return plain
+
+
+def _periods(
+    observation: Observation, outputs: Mapping[str, Array], trials: Array, expected: Array
+) -> dict[str, float]:
+    """The outputs that seem to be wrapped, and whose jumps data that wrap do not see, as under `f + p["offset"]`."""
+    period = observation.dataset.period
+    found: dict[str, float] = {}
+    if period is None:
+        return found
+    for name, values in outputs.items():
+        like = observation.like[name].values
+        if np.iscomplexobj(like):
+            continue
+        turns = np.random.default_rng(0).integers(-3, 4, values.shape)
+        for own in (period, 2 * np.pi, 360.0):
+            if ((like < -own / 2) | (like > own)).any():  # the model has unwrapped it
+                continue
+            change = observation._row_by_row({**outputs, name: values + own * turns}, trials) - expected
+            if _agree(period + change - period * np.round(change / period), period + 0 * expected):
+                found[name] = own
+                break
+    return found
 
 
 def _jittered(values: Array, n: int) -> Array:

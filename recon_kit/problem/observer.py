@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from .alignment import Reference
-from .arrays import Array, from_real, to_real
+from .arrays import Array, from_real, side_by_side, to_real
 from .dataset import Dataset
 from .joint import JointLikelihood
 from .observation import Observation, probe
@@ -41,12 +41,27 @@ def describe_output(name: str, what: str = "the model's output") -> str:
     return f"{what} {name!r}" if name else what
 
 
+def _on_circle(values: Array, period: float) -> Array:
+    """(n, k) to (n, 2 k): points on a circle with the period as its circumference, which have no jumps."""
+    radius = period / (2 * np.pi)
+    return radius * np.hstack([np.cos(values / radius), np.sin(values / radius)])
+
+
+def _along_circle(values: Array, slope: Array, period: float) -> Array:
+    """The derivative (2 k,) of `_on_circle`, from values (k,) and theirs."""
+    angle = 2 * np.pi * values / period
+    return np.concatenate([-np.sin(angle) * slope, np.cos(angle) * slope])
+
+
+def _off_circle(flat: Array, period: float) -> Array:
+    """The inverse of `_on_circle`, within half a period of 0."""
+    cosine, sine = np.hsplit(flat, 2)
+    return np.arctan2(sine, cosine) * (period / (2 * np.pi))
+
+
 @dataclass(frozen=True, eq=False)
 class _Compared:
-    """An output that a data set is compared with directly. It is emulated as that data set's channels.
-
-    One that wraps is emulated as a point on a circle with the period as circumference, so that it has no jumps.
-    """
+    """An output that a data set is compared with directly. It is emulated as that data set's channels."""
 
     output: str
     dataset: Dataset
@@ -58,50 +73,81 @@ class _Compared:
 
     def flatten(self, values: Array) -> Array:
         channels = self.dataset.likelihood.channels(values)
-        if self.dataset.period is None:
-            return channels
-        radius = self.dataset.period / (2 * np.pi)
-        return radius * np.hstack([np.cos(channels / radius), np.sin(channels / radius)])
+        return channels if self.dataset.period is None else _on_circle(channels, self.dataset.period)
 
     def slope(self, values: Array, derivative: Array) -> Array:
         likelihood = self.dataset.likelihood
         flat, slope = likelihood.flatten(np.array([values, derivative]))
         if self.dataset.period is None:
             return slope * likelihood.noise.link_slope(flat)
-        angle = 2 * np.pi * flat / self.dataset.period
-        return np.concatenate([-np.sin(angle) * slope, np.cos(angle) * slope])
+        return _along_circle(flat, slope, self.dataset.period)
 
     def channels(self, flat: Array) -> Array:
         if self.dataset.period is None:
             return flat
-        cosine, sine = np.hsplit(flat, 2)
-        return self.dataset.likelihood.unwrap(np.arctan2(sine, cosine) * (self.dataset.period / (2 * np.pi)))
+        return self.dataset.likelihood.unwrap(_off_circle(flat, self.dataset.period))
 
     def unflatten(self, flat: Array) -> Array:
         return self.dataset.likelihood.outputs(self.channels(flat))
 
+    def errors(self, flat: Array, errors: Array) -> Array:
+        likelihood = self.dataset.likelihood
+        if self.dataset.period is not None:
+            return likelihood.unflatten(np.hypot(*np.hsplit(errors, 2)))
+        inverse = likelihood.noise.inverse_link
+        return likelihood.unflatten(np.abs(inverse(flat + errors) - inverse(flat - errors)) / 2)
+
 
 @dataclass(frozen=True, eq=False)
-class _Kept:
-    """An output that is emulated as it is, for an `observe` or for its own sake."""
+class Kept:
+    """An output that is emulated as it is, or on a circle if every `observe` takes it for an angle of that `period`."""
 
     output: str
     reference: Reference
+    period: float | None = None
+
+    @classmethod
+    def of(cls, output: str, raw: Raw, period: float | None = None) -> "Kept":
+        """Shaped like the output of that name in `raw`."""
+        return cls(output, Reference(raw[output], name="other runs' outputs"), period)
+
+    @property
+    def _like(self) -> Array:
+        return self.reference.labelled.values
 
     @property
     def size(self) -> int:
-        values = self.reference.labelled.values
-        return values.size * (2 if np.iscomplexobj(values) else 1)
+        """How many real numbers stand for it."""
+        return self._like.size * (2 if np.iscomplexobj(self._like) or self.period else 1)
+
+    def read(self, raw: Raw) -> Array:
+        """(size,). Raises if it is missing, or unlike the first."""
+        return self.flatten(_read(self, raw)[None])[0]
 
     def flatten(self, values: Array) -> Array:
-        return to_real(values, np.iscomplexobj(self.reference.labelled.values))
+        """(n, *shape) to (n, size)."""
+        flat = to_real(values, np.iscomplexobj(self._like))
+        return _on_circle(flat, self.period) if self.period else flat
 
     def slope(self, values: Array, derivative: Array) -> Array:
+        """The derivative (size,) of `flatten`."""
+        if self.period:
+            return _along_circle(values.ravel(), derivative.ravel(), self.period)
         return self.flatten(derivative[None])[0]
 
     def unflatten(self, flat: Array) -> Array:
-        like = self.reference.labelled.values
-        return from_real(flat, like.shape, np.iscomplexobj(like))
+        """The inverse of `flatten`. Angles start at 0, unless the model's are signed."""
+        if self.period:
+            flat = _off_circle(flat, self.period)
+            if not (self._like < 0).any():
+                flat %= self.period
+        return from_real(flat, self._like.shape, np.iscomplexobj(self._like))
+
+    def errors(self, flat: Array, errors: Array) -> Array:
+        """The standard deviations (n, *shape) of `unflatten(flat)`, from those (n, size) of `flat`."""
+        if self.period:
+            errors = np.hypot(*np.hsplit(errors, 2))
+        return from_real(errors, self._like.shape, np.iscomplexobj(self._like))
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,16 +161,14 @@ class Observer:
     space: Space
     likelihood: JointLikelihood
     compared: Mapping[str, tuple[_Compared, slice]]  # by data set, with the place among the R numbers
-    kept: Mapping[str, tuple[_Kept, slice]]  # by output
+    kept: Mapping[str, tuple[Kept, slice]]  # by output
     observations: Mapping[str, Observation]  # by data set
     like: Raw  # the output that it was made from
     size: int  # R
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(
-        cls, likelihood: JointLikelihood, prior: Prior, fixed: Mapping[str, float], raw: Raw, everything: bool
-    ) -> "Observer":
+    def of(cls, likelihood: JointLikelihood, prior: Prior, fixed: Mapping[str, float], raw: Raw) -> "Observer":
         """See `Problem.observer`. `fixed` holds the values that `observe` gets beside the free parameters."""
         space = prior.space
         compared = {}
@@ -141,12 +185,10 @@ class Observer:
                 names = space.names[: space.cheap.stop]
                 observations[name] = probe(name, dataset, raw, names, fixed, _trial_values(prior))
 
-        wanted = {output for observation in observations.values() for output in observation.like}
-        if everything:
-            wanted |= raw.keys() - {piece.output for piece, _ in compared.values()}
         kept = {}
-        for output in sorted(wanted):
-            whole = _Kept(output, Reference(raw[output], name="other runs' outputs"))
+        for output in sorted({output for observation in observations.values() for output in observation.like}):
+            periods = {each.periods.get(output) for each in observations.values() if output in each.like}
+            whole = Kept.of(output, raw, periods.pop() if len(periods) == 1 else None)
             kept[output] = (whole, slice(size, size + whole.size))
             size += whole.size
         if size > MAX_EMULATED:
@@ -162,7 +204,7 @@ class Observer:
         """Whether the R numbers are the channels themselves."""
         return not self.observations and self.size == len(self.likelihood.target)
 
-    def _pieces(self) -> list[tuple[_Compared | _Kept, slice]]:
+    def _pieces(self) -> list[tuple[_Compared | Kept, slice]]:
         return [*self.compared.values(), *self.kept.values()]
 
     @np.errstate(all="ignore")
@@ -207,19 +249,15 @@ class Observer:
         """
         if self.direct:
             return flat
-        channels = np.empty((len(flat), len(self.likelihood.target)))
         parts = self.likelihood.parts
-        for name, (piece, place) in self.compared.items():
-            channels[:, parts[name].channels] = piece.channels(flat[:, place])
-        if not self.observations:
-            return channels
+        channels = {name: piece.channels(flat[:, place]) for name, (piece, place) in self.compared.items()}
         values = self.space.bounded(points[:, : self.space.cheap.stop])
         with np.errstate(all="ignore"):
             outputs = {name: whole.unflatten(flat[:, place]) for name, (whole, place) in self.kept.items()}
             for name, observation in self.observations.items():
                 likelihood = parts[name].likelihood
-                channels[:, parts[name].channels] = likelihood.unwrap(likelihood.channels(observation(outputs, values)))
-        return channels
+                channels[name] = likelihood.unwrap(likelihood.channels(observation(outputs, values)))
+        return side_by_side([channels[name] for name in parts])
 
     def unflatten(self, flat: Array) -> Any:
         """Rows (n, R) as the model returns them: an array (n, *shape), or a dict of those that are emulated.
@@ -229,8 +267,18 @@ class Observer:
         outputs = {piece.output: piece.unflatten(flat[:, place]) for piece, place in self._pieces()}
         return outputs.get("", outputs)
 
+    def unflatten_errors(self, flat: Array, errors: Array) -> Any:
+        """The standard deviations of `unflatten(flat)`, from those of `flat`. Complex ones go part by part."""
+        outputs = {piece.output: piece.errors(flat[:, place], errors[:, place]) for piece, place in self._pieces()}
+        return outputs.get("", outputs)
 
-def _name_in(piece: _Compared | _Kept, raw: Raw) -> str:
+    def unused(self) -> list[Kept]:
+        """The outputs that no data set uses."""
+        used = {piece.output for piece, _ in self._pieces()}
+        return [Kept.of(name, self.like) for name in self.like if name not in used]
+
+
+def _name_in(piece: _Compared | Kept, raw: Raw) -> str:
     if piece.output in raw:
         return piece.output
     wanted = f"the output {piece.output!r}" if piece.output else "one array"
@@ -238,7 +286,7 @@ def _name_in(piece: _Compared | _Kept, raw: Raw) -> str:
     raise ValueError(f"the model has returned {given}, but in other runs {wanted}")
 
 
-def _read(piece: _Compared | _Kept, raw: Raw) -> Array:
+def _read(piece: _Compared | Kept, raw: Raw) -> Array:
     name = _name_in(piece, raw)
     return piece.reference.output(raw[name], describe_output(name))
 

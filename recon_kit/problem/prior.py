@@ -100,14 +100,6 @@ class Prior:
             raise TypeError(f"a constraint must be a function that returns True or False, not {answer!r}")
         return by_columns(constraint, self.space.params(trial))
 
-    def physical(self, points: Array) -> Array:
-        """See `Space.physical`."""
-        return self.space.physical(points)
-
-    def params(self, points: Array) -> dict[str, Any]:
-        """See `Space.params`."""
-        return self.space.params(points)
-
     def allows(self, points: Array) -> Array:
         """Which rows (n, at least the slow columns) lie within the bounds and meet the constraints."""
         inside = (points >= 0) & (points <= 1)

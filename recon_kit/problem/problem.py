@@ -124,12 +124,12 @@ class Problem(Displayed, Immutable):
 
     # Outputs meet data
 
-    def observer(self, raw: Raw, everything: bool = False) -> Observer:
+    def observer(self, raw: Raw) -> Observer:
         """The step from outputs like `raw` to the data. It raises if they do not fit, and names the cause.
 
-        Outputs that no data set uses are left out, unless `everything` is wanted.
+        Outputs that no data set uses are left out.
         """
-        return Observer.of(self.likelihood, self.prior, self._observed_fixed, as_raw(raw), everything)
+        return Observer.of(self.likelihood, self.prior, self._observed_fixed, as_raw(raw))
 
     def predicted(self, params: Mapping[str, float], output: Any) -> dict[str, Array]:
         """What each data set is compared with, for the model's output at these slow and cheap parameters."""

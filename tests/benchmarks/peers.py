@@ -51,7 +51,7 @@ def run_method(name, method, seed, cap):
     problem = case.problem
 
     def physical(points):
-        return dict(zip(problem.parameters, problem.prior.physical(points).T))
+        return dict(zip(problem.parameters, problem.space.physical(points).T))
 
     @Metered
     def log_density(point):

@@ -109,7 +109,7 @@ def stored_runs():
         (problem, model, _), rng = damped_waves(6, 200), np.random.default_rng(0)
         study = rk.Study(problem, None)
         for point in rng.random((count, 6)):
-            study.add(params := problem.prior.params(point), model(params))
+            study.add(params := problem.space.params(point), model(params))
         times = []
         for _ in range(6):
             times.append(seconds(study.ask))

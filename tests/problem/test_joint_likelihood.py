@@ -308,3 +308,5 @@ def test_quantiles_beside_a_long_tail_keep_their_digits():
     values = [1.2e-6, 2.3e-5, 1.1e-4, 3.4e-3, 41]
     assert [float(text) for text in rounded_quantiles(values)] == pytest.approx(values)
     assert rounded_quantiles([-0.51, 0.0001, 0.52]) == ["-0.51", "0.00", "0.52"]
+    near_normal = ["0.9849", "0.9951", "1.0052", "1.0148", "1.0251"]
+    assert rounded_quantiles([float(text) for text in near_normal]) == near_normal

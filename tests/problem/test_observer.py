@@ -85,9 +85,10 @@ def test_rows_agree_with_observe_and_take_two_calls_where_they_can(observe, batc
 
 def test_only_outputs_that_the_data_see_are_emulated():
     problem = problem_with(branching)
-    assert problem.observer(RAW).size == 40 + 13
-    observer = problem.observer(RAW, everything=True)
+    observer = problem.observer(RAW)
+    assert observer.size == 40 + 13
     outputs = observer.unflatten(observer.flatten(RAW)[None])
+    outputs |= {kept.output: kept.unflatten(kept.read(RAW)[None]) for kept in observer.unused()}
     assert outputs.keys() == RAW.keys()
     for name, output in RAW.items():
         np.testing.assert_array_equal(outputs[name], output.values[None])
