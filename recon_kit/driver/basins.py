@@ -7,20 +7,20 @@ import numpy as np
 
 from ..inference import cost_range
 from ..problem import Array
-from .archive import Archive
+from .archive import POOR, Archive
 from .descent import GOOD_STEP, Step, Trail
 from .emulators import reach
 from .refinement import Refinement
 
 UNSEEN_LIMIT = 1 / 6
-POOR = 0.5  # the poorness from which the best fit may well be a false minimum
+FAR = 0.3
+FLOOR = 0.1
 STALL = 0.05
 PACE = 0.25
 PATIENCE = 2
 FOLLOWED = 0.35
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
 SAME_OUTPUT = 0.3  # of the residuals' norm: poor minima whose outputs differ by less are one
-
 
 
 @dataclass(frozen=True)
@@ -52,8 +52,20 @@ class Census:
         A poor one counts as far as the best fit is poor too: if that fits to within the noise, none can be better.
         """
         once = [minimum for minimum in self.minima if np.count_nonzero(minimum.weights) == 1]
-        found = sum(sum(minimum.weights) * (1 if minimum.matters else self.poorness) for minimum in once)
-        return found + 1 + self.poorness
+        found = sum(
+            sum(minimum.weights)
+            * (
+                1
+                if minimum.matters
+                else max(self.poorness * (1 - sum(self.minima[0].weights) / (self.descents + 1)) ** 2, FLOOR)
+            )
+            for minimum in once
+        )
+        return (
+            found
+            + max(1, sum(m.matters and any(m.weights) for m in self.minima) * (self.poorness < POOR))
+            + self.poorness / 2
+        )
 
     @property
     def unseen(self) -> float:
@@ -76,12 +88,15 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     stake = _is_worth_going_on(trail)
     costs = np.array([entry.cost for entry in trail.entries])
     patience = landscape.d + PATIENCE
-    if len(costs) > patience + (landscape.d if trail.number == 0 else 0) and costs[:-patience].min() - descent.cost < PACE * stake:
+    if (
+        len(costs) > patience + (landscape.d if trail.number == 0 else 0)
+        and costs[:-patience].min() - descent.cost < PACE * stake
+    ):
         return descent.centre
     then = descent.archive
     if descent.centre != then.best and then.within(1)[descent.centre] and then.poorness < POOR:
         return descent.centre
-    if len(costs) == 1 and descent.archive.is_lost and trail.rank > FOLLOWED:
+    if len(costs) == 1 and descent.archive.is_lost and trail.number % 2 and trail.rank > FOLLOWED:
         return descent.centre
     step = descent.step(max(1.0, STALL * stake))
     if step is None:
@@ -105,8 +120,10 @@ def _weight(archive: Archive, trail: Trail, end: int) -> float:
     if trail.number and archive.within(1)[first]:  # it set out from a mode, as a mirror image does
         return 0.0
     if end == trail.descent.centre and not archive.within(1)[end]:  # until its slopes are known, it may only seem stuck
-        return min(1.0, len(trail.entries) / (archive.d + 1))
-    return 1.0
+        return min(1.0, (len(trail.entries) - 1) / archive.d)
+    return min(
+        1.0, float(archive.problem.space.distance(trail.entries[0].point[None], archive.full[[end]])[0, 0]) / FAR
+    )
 
 
 def take_census(

@@ -16,6 +16,8 @@ from .failures import LIKELY
 
 FIRST_RADIUS = 0.3  # after the opening, which has measured the slopes at the start
 RADIUS = 0.15  # at a start whose slopes are only inferred
+ACCURATE = 0.25
+CAP = 0.17
 GOOD_STEP = 0.5  # of the promised gain, at which the radius grows
 POOR_STEP = 0.1  # at which it shrinks
 WIDENING = 8  # of the radius, when that alone seems to stop a descent
@@ -44,6 +46,7 @@ class Descent:
     achieved: float = 0.0  # the last step's gain, over the one promised
     widenings: int = 0
     warm: Mapping[bool, Tuning] = field(default_factory=dict)  # for the outputs, and for their logarithms
+    accuracy: float = 1.0
 
     @cached_property
     def _fits(self) -> dict[bool, Emulator]:
@@ -94,6 +97,7 @@ class Descent:
         widenings = self.widenings + (length > 1.05 * self.radius)
         radius = max(self.radius, length)
         centre = self.centre
+        accuracy = 1.0
         if entry.output is None:
             achieved = -1.0
             radius = length * (0.8 if archive.failures.odds(entry.point[None])[0] < LIKELY else 0.4)
@@ -105,9 +109,16 @@ class Descent:
                 radius = 0.4 * length
             elif achieved < POOR_STEP:  # a near miss of a narrow valley, which teaches the emulator its bend
                 radius = max(0.9 * length, 0.3 * radius)
+            accuracy = self._error(archive, entry) / np.linalg.norm(
+                self.archive.in_levels(
+                    archive.observe(entry.output[None], entry.point[None]), archive.problem.likelihood.target
+                )
+            )
+            if entry.cost > archive.cost.min() and self.cost > archive.cost.min() and accuracy > ACCURATE:
+                radius = min(radius, CAP)
             if entry.cost < self.cost:
                 centre = int(np.searchsorted(archive.times, entry.time))
-        return Descent(archive, centre, radius, self.precision, achieved, widenings, warm)
+        return Descent(archive, centre, radius, self.precision, achieved, widenings, warm, accuracy)
 
     def _achieved(self, entry: Entry) -> float:
         """The gain of a run over the one that the emulator had predicted for it, at the centre's error level."""
@@ -120,13 +131,17 @@ class Descent:
         actual = replace(self.target, forward=truth, reduced=None)(there)[0]
         return float(np.nan_to_num((actual - base) / max(predicted - base, 1e-9), nan=-1))
 
-    def _surprise(self, archive: Archive, entry: Entry, length: float) -> float:
-        """The emulator's error at a new run, over the change in output that so long a step can bring."""
+    def _error(self, archive: Archive, entry: Entry) -> float:
+        """The emulator's error at a new run, in error levels."""
         assert entry.output is not None
         slow = entry.point[None, : archive.d]
         outputs = np.vstack([self.emulator.outputs(slow), entry.output])
         predicted, actual = archive.observe(outputs, archive.completed(slow.repeat(2, axis=0), self.centre))
-        error = np.linalg.norm(self.archive.in_levels(predicted[None], actual))
+        return float(np.linalg.norm(self.archive.in_levels(predicted[None], actual)))
+
+    def _surprise(self, archive: Archive, entry: Entry, length: float) -> float:
+        """That error over the change in output that so long a step can bring."""
+        error = self._error(archive, entry)
         close = archive.problem.space.distance(archive.points, self.here)[:, 0] <= 1.5 * length
         seen = archive.apart(self.centre)[close].max() * np.median(archive.scale / self.archive.scale)
         expected = 0.5 * np.linalg.norm(self.emulator.slopes(self.here[:, : archive.d])) * length
@@ -239,7 +254,7 @@ def _replayed(archive: Archive, number: int, entries: list[Entry], ready: int, k
         time = max(ready, fitting[0].time + 1)
         start = min((entry for entry in fitting if entry.time < time), key=lambda entry: entry.cost)
         before = tuple(entry for entry in entries if entry.time < time)
-        radius = FIRST_RADIUS if len(before) > archive.d else RADIUS
+        radius = FIRST_RADIUS if len(before) > archive.d and not number else RADIUS
         centre = int(np.searchsorted(archive.times, start.time))
         known = Trail(number, before, Descent(archive.before(time), centre, radius, precision=1.0))
     descent = known.descent

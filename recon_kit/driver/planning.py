@@ -11,9 +11,9 @@ import numpy as np
 from ..inference import SHARE_LIMIT, cost_range
 from ..problem import Array
 from ..runs.records import BROKEN_LATER
-from .archive import FAIR, Archive, nearest
+from .archive import FAIR, POOR, Archive, nearest
 from .assessment import Assessment
-from .basins import POOR, UNSEEN_LIMIT
+from .basins import UNSEEN_LIMIT
 from .descent import FIRST_RADIUS, Descent
 from .exploration import Exploration
 from .failures import LEAST_REGION
@@ -195,7 +195,8 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
     if (needed or state.goal == "map") and census.poorness < POOR:
         if (lead := survey.lead(assessment.starts, pending.points)) is not None:
             return lead
-    return survey.start(_new_number(assessment.archive, pending), pending.points) if needed else None
+    best = min((trail.descent for trail in assessment.trails), key=lambda descent: descent.cost, default=None)
+    return survey.start(_new_number(assessment.archive, pending), best, pending.points) if needed else None
 
 
 def _polish(state: State, assessment: Assessment, pending: Pending, precision: float) -> tuple[Plan | None, State]:

@@ -34,7 +34,8 @@ from .emulators import target_of
 
 TEMPERING = 0.6  # the power of the posterior that particles follow, so that they reach past the tails
 PARTICLES = 500  # as many as a dense covariance allows
-MISFIT_WEIGHT = 0.3  # the share per unit of chi-squared that the emulator's error adds, which shifts no marginal
+NARROW = 0.02  # of the whole posterior's variance
+LEAST_PARTICLES = 15  # effective ones, for a mode's own statistics
 AXIS_WEIGHT = 0.8 * SHARE_LIMIT / DERIVED_LIMIT  # of a principal axis, so that any derived sum passes its own check
 END_LEVEL = 0.95  # the quantile of each marginal, on either side, that a true run must reach
 GAP_RUNS = 10  # for each parameter: the runs near the posterior after which a gap in the data is given up
@@ -82,16 +83,18 @@ class Refinement:
         floor = self.sample.log_p.max() / TEMPERING - 2 * cost_range(points.shape[1])
         return self.widened(self.archive.problem.space.unwrap(points, self.target.centre)) > floor
 
+    @cached_property
+    def _mode_of_mixture(self) -> Array:
+        """A broad posterior takes several mixtures, which are one mode if they share particles."""
+        responsibility = softmax(self.sample.proposal.log_densities(self.sample.points), axis=0)
+        shared = (responsibility * self.sample.weights) @ responsibility.T
+        own = np.diag(shared)
+        return connected_components(shared > OVERLAP * np.minimum(own, own[:, None]))[1]
+
     def modes_of(self, points: Array) -> Array:
         """For each of the points (n, D), the number of the mode that it belongs to."""
         points = self.archive.problem.space.unwrap(points, self.target.centre)
-        proposal = self.sample.proposal
-        # A broad posterior takes several mixtures, which are one mode if they share particles.
-        responsibility = softmax(proposal.log_densities(self.sample.points), axis=0)
-        shared = (responsibility * self.sample.weights) @ responsibility.T
-        own = np.diag(shared)
-        modes = connected_components(shared > OVERLAP * np.minimum(own, own[:, None]))[1]
-        return modes[proposal.log_densities(points).argmax(axis=0)]
+        return self._mode_of_mixture[self.sample.proposal.log_densities(points).argmax(axis=0)]
 
     @cached_property
     def _errors(self) -> tuple[Array, Array]:
@@ -117,15 +120,15 @@ class Refinement:
         return ErrorBudget(self.points, self._views(), covariance, known=self.emulator.gp.dof >= LEAST_DOF)
 
     def _views(self) -> list[Array]:
-        """Weights of the whole posterior, and of each mode that is narrow beside it, since those are summarised apart."""
+        """Weights in the whole posterior, and in each mode that is narrow beside it, which is summarised apart."""
         whole = _variances(self.points, self.weights)
         views = [self.weights]
-        for mode in np.unique(self.origins):
-            own = self.weights * (self.origins == mode)
-            if own.sum() > 0.02 and effective_size(own) > 15:
-                own /= own.sum()
-                if (_variances(self.points, own) < 0.02 * whole).any():
-                    views.append(own)
+        modes = self._mode_of_mixture[self.origins]
+        for mode in np.unique(modes):
+            own = self.weights * (modes == mode)
+            narrow = own.any() and (_variances(self.points, own / own.sum()) < NARROW * whole).any()
+            if narrow and effective_size(own) > LEAST_PARTICLES:
+                views.append(own)
         return views
 
     @cached_property
@@ -142,12 +145,17 @@ class Refinement:
         """The chi-squared that the emulator's error adds, on average."""
         return float(self.weights @ self._errors[1].sum(axis=1))
 
+    @property
+    def _misfit_weight(self) -> float:
+        """That shifts no marginal, but is itself a quantity: over a posterior, chi-squared has the sd sqrt(2 d)."""
+        return SHARE_LIMIT / DERIVED_LIMIT / np.sqrt(2 * self.archive.d)
+
     @cached_property
     def share(self) -> float:
         """The furthest that the emulator's error may move a mean, a width or a tail, in posterior sd."""
         if not self.budget.known:
             return np.inf
-        return float(max(np.sqrt(self._statistics[1].max()), MISFIT_WEIGHT * self.added_misfit))
+        return float(max(np.sqrt(self._statistics[1].max()), self._misfit_weight * self.added_misfit))
 
     @cached_property
     def _ends(self) -> Array:
@@ -234,7 +242,7 @@ class Refinement:
                 gains += variance_removed(everywhere, covariance, nugget)
                 continue
             squares = (((loads[:, None] * pull.T[:64]).reshape(-1, n) @ covariance[:n]) ** 2).sum(axis=0)
-            squares += 2 * MISFIT_WEIGHT**2 * self.added_misfit * power * everywhere
+            squares += 2 * self._misfit_weight**2 * self.added_misfit * power * everywhere
             gains += variance_removed(squares, covariance, nugget)
         return gains
 

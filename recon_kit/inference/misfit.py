@@ -11,7 +11,8 @@ CHANCE = 0.002  # that a model which fits passes one of the limits
 NORMAL_LIMIT = 2.9  # the standard normal's quantile at that chance
 ROUNDING = 0.05  # of the noise variance: smaller residuals are the fit's own imprecision, and smooth by nature
 MAD_TO_SD = 1.4826
-MEDIAN_ERROR = 4  # times 1 / sqrt(K): two standard errors of a log variance that is estimated by a median
+MEDIAN_LIMIT = 7  # times 1 / sqrt(K): the same for a log variance that is estimated by a median
+DOUBTFUL = 0.6  # of a limit, which chance passes about one time in ten
 LEAST_OUTLIER = 2.5  # in sigma
 
 
@@ -28,7 +29,7 @@ class Misfit:
     outlier_limit: float
     outlier_name: str
     unexplained: float  # the share of the data's variation that is left in the residuals
-    structure: float  # the share of the residuals that is beyond doubt not white noise
+    structure: float  # how far they gather in few frequencies or places, over the limit of that
     level_is_fitted: bool
 
 
@@ -82,21 +83,17 @@ def _structure(likelihood: Likelihood, z: Array) -> float:
     noise_shares = [np.median(periodogram) / np.log(2) / (periodogram.mean() + 1e-300)]
     if isinstance(likelihood.noise, Gaussian):
         noise_shares.append((MAD_TO_SD * np.median(np.abs(z))) ** 2 / np.mean(z**2))
-    by_chance = np.exp(-MEDIAN_ERROR / np.sqrt(len(z)))
-    return float(max(1 - min(noise_shares) / by_chance, 0))
+    return float(-np.log(min(noise_shares) + 1e-300) * np.sqrt(len(z)) / MEDIAN_LIMIT)
 
 
-def poorness(misfits: list[Misfit]) -> float:
-    """From 0 to 1: the largest share of a data set's residuals that is signal rather than noise, squared.
+def poorness(misfit: Misfit) -> float:
+    """From 0 to 1: how sure it is that the residuals hold signal, which a better fit could take up.
 
-    Signal shows as a chi-squared above its limit, or as structure. A fitted level hides the first, and then it is
-    also a sign if little of the data's variation is explained.
+    Signal shows as a large chi-squared or as structure; the value rises from 0 to 1 as either nears its limit. A
+    fitted level hides the first, and then it is also a sign if little of the data's variation is explained.
     """
-    signs = [0.0]
-    for misfit in misfits:
-        if misfit.chi2 > 1 or misfit.level_is_fitted:
-            signs.append(misfit.structure)
-        signs.append(1 - misfit.chi2_limit / max(misfit.chi2, 1))
-        if misfit.level_is_fitted:
-            signs.append(min(misfit.unexplained, 0.7))
-    return float(min(max(signs), 1)) ** 2
+    ratios = [(misfit.chi2 - 1) / (misfit.chi2_limit - 1)]
+    if misfit.chi2 > 1 or misfit.level_is_fitted:
+        ratios += [abs(misfit.correlation) / misfit.correlation_limit, misfit.structure]
+    sure = np.clip((max(ratios) - DOUBTFUL) / (1 - DOUBTFUL), 0, 1)
+    return float(max(sure, min(misfit.unexplained, 0.7) ** 2 if misfit.level_is_fitted else 0))

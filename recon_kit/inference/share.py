@@ -15,6 +15,7 @@ DERIVED_LIMIT = 0.06  # the same for one quantity alone
 TAIL_LEVEL = 0.975
 TAIL_WEIGHT = 0.4  # a tail's quantile may be 2.5 times further off than a central one
 TAIL_SOFTNESS = 0.25  # in sd: a sharp edge would hang on few particles
+FURTHEST = 3.5  # sd: a rare particle further out must not decide the mean and the width
 SECANT = 0.01  # error levels: the change of output over which the residuals' response is measured
 MINOR_DIRECTION = 0.003  # of the largest error's size
 
@@ -78,6 +79,7 @@ def influence_functions(values: Array, weights: Array) -> Array:
         beyond = expit((side - edge[:, None]) / TAIL_SOFTNESS)
         density = (beyond * (1 - beyond)) @ weights / TAIL_SOFTNESS
         tails.append(TAIL_WEIGHT * beyond / np.maximum(density, 0.015)[:, None])  # a normal's is 0.06 there
+    x = x.clip(-FURTHEST, FURTHEST)
     functions = np.stack([x, x**2 / 2, *tails], axis=1)
     return functions - (functions @ weights)[:, :, None]
 
@@ -87,6 +89,7 @@ class ErrorBudget:
     """Particles (n, D), and the covariance (n, n) that the emulator's error gives their log densities.
 
     `views` holds the particles' weights in the whole posterior, and then in each mode that is summarised apart.
+    A mode's statistics count by the square root of its mass, as those of a sample would.
     """
 
     points: Array
@@ -96,7 +99,8 @@ class ErrorBudget:
 
     def loads(self, values: Array) -> Array:
         """(k, statistics, n): to first order, each statistic of values (n, k) moves by its load @ (error of log p)."""
-        return np.concatenate([influence_functions(values, weights) * weights for weights in self.views], axis=1)
+        loads = [influence_functions(values, own / own.sum()) * own / np.sqrt(own.sum()) for own in self.views]
+        return np.concatenate(loads, axis=1)
 
     def variances(self, loads: Array) -> Array:
         """Of the statistics that have these loads (..., n)."""
