@@ -17,100 +17,115 @@ HARMLESS = 0.4  # sd of the posterior; the promise is to refuse 0.5
 MISS = 0.01  # the chance, at each look, of accepting a shift just above that
 FALSE_ALARM = 2e-5  # the chance, at each look, of refusing an unchanged model
 LAST_FALSE_ALARM = 1e-3  # the same when no more calls may be spent, and a doubt must count for more
-ORDINARY = 2.0  # times the scatter: the size of a change that calls for no further look
+ORDINARY = 2.0  # times the noise: the size of a change that calls for no further look
+CLEAR = 5.0  # times the noise: how far a run must lie from the best for its direction to be sharp
 
 Verdict = Literal["same", "changed", "unsure"]
 
 
 @dataclass(frozen=True)
-class Slopes:
-    """Stored runs near the best: their unit `points` (n, d), whitened `outputs` (n, K) and `weights` (n,).
+class Directions:
+    """Unit `rows` (m, K) along which a change moves an estimate.
 
-    `others` (c, K) are the outputs' slopes by the cheap parameters.
+    `scatter` (m,) is that of the stored runs along each, with `dof` degrees of freedom. It includes the model's
+    curvature, so it errs on the large side. `clarity` is the part of a shift that the rows see, which the
+    simulator's noise lowers by tilting them.
     """
 
+    rows: Array
+    scatter: Array
+    dof: int
+    clarity: float
+
+
+@dataclass(frozen=True)
+class Slopes:
+    """Some stored runs, best first: their `ranks` (n,) among all, unit `points` (n, d), whitened `outputs` (n, K) and cost `excess` (n,).
+
+    `edge` is the excess at the posterior's edge, and `others` (c, K) are the slopes by the cheap parameters.
+    """
+
+    ranks: Array
     points: Array
     outputs: Array
-    weights: Array
+    excess: Array
+    edge: float
     others: Array
 
-    def _plane(self, keep: Array) -> tuple[Array, Array]:
-        """The design (k, 1 + d) of the runs to `keep`, and the coefficients (1 + d, K) of a plane through them."""
-        design = np.column_stack([np.ones(len(self.points)), self.points - self.points[0]])[keep]
-        weights = self.weights[keep, None]
-        return design, np.linalg.pinv(design * weights) @ (self.outputs[keep] * weights)
+    def _design(self, keep: Array) -> Array:
+        return np.column_stack([np.ones(len(self.points)), self.points - self.points[0]])[keep]
+
+    def _regression(self, keep: Array, noise: float) -> Array:
+        """(d, kept) which turns the kept outputs into slopes. `noise` is the length of one output's noise.
+
+        The model bends, so a far run counts no more than one that just stands clear of the posterior and the noise.
+        """
+        weights = 1 / np.sqrt(1 + self.excess[keep] / (self.edge + (CLEAR * noise) ** 2 / 2))
+        return np.linalg.pinv(self._design(keep) * weights[:, None])[1:] * weights
 
     def sd(self) -> Array:
-        """(d,) the posterior's widths in unit coordinates, if the model were that plane."""
-        _, plane = self._plane(np.arange(len(self.points)))
-        return np.linalg.norm(np.linalg.pinv(plane[1:]), axis=0)
+        """(d,) the posterior's widths in unit coordinates, if the model were linear."""
+        slopes = self._regression(np.arange(len(self.ranks)), 0) @ self.outputs
+        return np.linalg.norm(np.linalg.pinv(slopes), axis=0)
 
-    def directions(self, without: int) -> tuple[Array, Array, int]:
-        """Unit rows (m, K), the scatter (m,) of the runs about a plane along each, and its degrees of freedom.
-
-        The run `without` is left out, since its own noise would tilt the directions towards its repeats' change.
-        The scatter includes the model's curvature, so it errs on the large side.
-        """
-        keep = np.arange(len(self.points)) != without
-        dof = int(keep.sum()) - 1 - self.points.shape[1]
-        if dof < 0:
-            return self.outputs[:0], np.empty(0), 0
-        design, plane = self._plane(keep)
-        slopes = _unit(np.vstack([plane[1:], self.others]))
+    def directions(self, without: int, noise: float = 0.0) -> Directions:
+        """One run is left out, since its own noise would tilt the directions towards the change of its repeats."""
+        keep = self.ranks != without
+        if keep.sum() <= self.points.shape[1]:
+            return Directions(self.outputs[:0], np.empty(0), 0, 1.0)
+        regression = self._regression(keep, noise)
+        slopes = np.vstack([regression @ self.outputs[keep], self.others])
         # A slope gives the shift of one parameter with the others held, and its dual that with the others free.
-        rows = np.vstack([slopes, _unit(np.linalg.pinv(slopes).T)])
-        misses = (self.outputs[keep] - design @ plane) @ rows.T
-        return rows, np.sqrt((misses**2).sum(axis=0) / max(dof, 1)), dof
+        rows = np.vstack([_unit(slopes), _unit(np.linalg.pinv(_unit(slopes)).T)])
+        tilt = noise * np.linalg.norm(np.linalg.pinv(slopes[: len(regression)]) @ regression, 2)
+
+        near = keep & (self.excess <= self.edge)
+        design = self._design(near)
+        along = self.outputs[near] @ rows.T
+        misses = along - design @ np.linalg.pinv(design) @ along
+        dof = len(design) - design.shape[1]
+        scatter = np.sqrt((misses**2).sum(axis=0) / max(dof, 1))
+        return Directions(rows, scatter, dof, float(np.sqrt(max(1 - tilt**2, 0))))
 
 
 def judge(changes: Mapping[int, Sequence[Array]], slopes: Slopes, last: bool) -> tuple[Verdict, float]:
     """The verdict, and the largest shift of an estimate in sd.
 
-    `changes` holds each repeat's output less the stored one, by the run's row in `slopes`. At least one run has been
-    repeated twice. With `last`, the verdict is never "unsure".
+    `changes` holds each repeat's output less the stored one, by the run's rank. At least one run has been repeated
+    twice. With `last`, the verdict is never "unsure".
     """
-    repeats = {row: np.array(group) for row, group in changes.items()}
-    means = np.array([group.mean(axis=0) for group in repeats.values()])  # (w, K)
-    spreads = np.sqrt([1 + 1 / len(group) for group in repeats.values()])  # of each mean, in units of the scatter
-    dof = sum(len(group) - 1 for group in repeats.values())
-    alarm = LAST_FALSE_ALARM if last else FALSE_ALARM
+    repeats = [np.array(group) for group in changes.values()]
+    means = np.array([group.mean(axis=0) for group in repeats])  # (w, K)
+    deviations = [group - mean for group, mean in zip(repeats, means)]
+    dof = sum(len(group) - 1 for group in repeats)
+    noise = float(np.sqrt(sum((each**2).sum() for each in deviations) / dof))
+    spreads = np.sqrt([1 + 1 / len(group) for group in repeats])  # of each mean, in units of one output's noise
+    pooled_spread = np.linalg.norm(spreads) / len(spreads)
 
-    # The whole change. Its threshold holds even if all channels share one random number.
-    scatter = np.sqrt(sum(((group - group.mean(axis=0)) ** 2).sum() for group in repeats.values()) / dof)
-    sizes = np.linalg.norm(means, axis=1) / spreads
-    shifts, squares, stored_scatter, stored_dof = _along_directions(repeats, means, slopes)
+    # Each run has its own m directions, and as a last one that of the other runs' changes, which finds an edit that
+    # no parameter can mimic. That one counts each pair of runs twice, which doubles its variance.
+    directions = [slopes.directions(rank, noise) for rank in changes]
+    rows = [np.vstack([own.rows, common]) for own, common in zip(directions, _unit(means.sum(axis=0) - means))]
+    shifts = np.array([own @ mean for own, mean in zip(rows, means)])  # (w, m + 1)
+    variances = sum(((each @ own.T) ** 2).sum(axis=0) for each, own in zip(deviations, rows)) / dof
+    variances[-1] *= 2
     shift = np.abs(shifts.mean(axis=0))
-    largest = float(shift.max(initial=0))
-    if sizes.max() > _t(FALSE_ALARM, dof) * scatter:
-        return "changed", largest
 
     def margin(chance: float) -> Array:
         """How far one output may stray along each direction, by the better of the two measures of scatter."""
-        by_repeats = _t(chance, dof) * np.sqrt(squares / dof)
-        return np.fmin(by_repeats, _t(chance, stored_dof) * stored_scatter)
+        by_stored_runs = _t(chance, directions[0].dof) * np.append(directions[0].scatter, np.nan)
+        return np.fmin(_t(chance, dof) * np.sqrt(variances), by_stored_runs)
 
-    pooled_spread = np.linalg.norm(spreads) / len(spreads)
-    limit = margin(alarm / max(len(shift), 1))
+    largest = float(shift[:-1].max(initial=0))
+    sizes = np.linalg.norm(means, axis=1) / spreads
+    if sizes.max() > _t(FALSE_ALARM, dof) * noise:  # which holds even if all channels share one random number
+        return "changed", largest
+    limit = margin((LAST_FALSE_ALARM if last else FALSE_ALARM) / len(shift))
     if (shift > limit * pooled_spread).any() or (np.abs(shifts) > np.outer(spreads, limit)).any():
         return "changed", largest
-    harmless = (shift + margin(2 * MISS) * pooled_spread < HARMLESS).all()
-    ordinary = np.sqrt(np.mean(sizes**2)) <= ORDINARY * scatter
+    harmless = (shift + margin(2 * MISS) * pooled_spread < HARMLESS * directions[0].clarity).all()
+    ordinary = np.sqrt(np.mean(sizes**2)) <= ORDINARY * noise
     return "same" if last or (harmless and ordinary) else "unsure", largest
-
-
-def _along_directions(repeats: Mapping[int, Array], means: Array, slopes: Slopes) -> tuple[Array, Array, Array, int]:
-    """Each run's mean change (w, m), the repeats' sum of squares (m,), and the stored runs' scatter with its dof.
-
-    The last direction is that of the other runs' changes, which finds an edit that no parameter can mimic.
-    """
-    shifts = []
-    squares = []
-    for (row, group), mean in zip(repeats.items(), means):
-        directions, scatter, dof = slopes.directions(without=row)
-        common = _unit((means.sum(axis=0) - mean)[None]) / np.sqrt(2)  # each pair of runs is counted twice
-        shifts.append(np.append(directions @ mean, common @ mean))
-        squares.append(np.append(((group - mean) @ directions.T) ** 2, 2 * ((group - mean) @ common.T) ** 2, axis=1))
-    return np.array(shifts), np.vstack(squares).sum(axis=0), np.append(scatter, np.nan), dof
 
 
 def _t(chance: float, dof: int) -> float:

@@ -13,8 +13,11 @@ from .records import Params, Run
 
 POSTERIOR_MASS = 0.999  # a run counts as inside the posterior if it costs no more than this much of a Gaussian one
 MOST_SIDES = 6  # runs that are repeated to cover the posterior's sides; more would seldom see a further edit
-FEWEST_REPEATS = 16  # that may be spent on a noisy simulator
-MOST_REPEATS = 48  # enough to resolve 0.5 sd when its noise is 0.3 sigma
+FEWEST_REPEATS = 16  # that may be spent on a noisy simulator. Else 2 for each stored run, past which little is gained,
+MOST_REPEATS = 64  # up to enough to resolve 0.5 sd when its noise is 0.3 sigma
+NEAR = 10  # times the cost of the posterior's edge. Further out, an edit may act quite differently
+FEWEST_NEAR = 4  # runs that count as near in any case, to average the noise of the stored outputs
+PLANE_RUNS = 12  # beyond two a parameter, for a plane through the outputs and their scatter about it
 ROUNDING = 1e-5  # of the output: what another machine or compiler may change, in single precision
 ROUNDING_SIGMA = 0.01  # the most that this may be in a typical channel, in sigma
 ROUNDING_SHIFT = 0.05  # and the most that it may move an estimate, in sd
@@ -63,7 +66,7 @@ class EditCheck:
         self._unchanged: set[int] = set()
         self._failed: set[int] = set()
         self._noise_is_harmless = False
-        self._allowance = int(np.clip(len(fits), FEWEST_REPEATS, MOST_REPEATS))
+        self._allowance = int(np.clip(2 * len(fits), FEWEST_REPEATS, MOST_REPEATS))
 
     def _by_telling_power(self) -> list[int]:
         """Rows inside the posterior first, led by those that differ from the best in every parameter.
@@ -105,7 +108,8 @@ class EditCheck:
         if self._changes and not self._noise_is_harmless:
             # Each run is repeated twice, which measures the noise. Further runs then average that of the stored ones.
             halfway = [row for row in working if len(self._changes.get(row, ())) == 1]
-            return min(halfway or working, key=lambda row: len(self._changes.get(row, ())))
+            near = [row for row in working if row < FEWEST_NEAR or self._excess[row] <= NEAR * self._range]
+            return min(halfway or near or working, key=lambda row: len(self._changes.get(row, ())))
         if untried := [row for row in self._required if row not in tried | self._failed]:
             return untried[0]
         return None if tried else working[0]
@@ -154,7 +158,7 @@ class EditCheck:
         rounding = self._whiten(self._best_channels * (1 + ROUNDING))
         if _rms(change) > min(_rms(rounding), ROUNDING_SIGMA):
             return False
-        return bool((np.abs(self._slopes.directions(without=row)[0] @ change) < ROUNDING_SHIFT).all())
+        return bool((np.abs(self._slopes.directions(without=row).rows @ change) < ROUNDING_SHIFT).all())
 
     # Outputs are compared as the likelihood sees them, with the best run's cheap and error parameters.
 
@@ -187,12 +191,14 @@ class EditCheck:
 
     @cached_property
     def _slopes(self) -> drift.Slopes:
-        count = min(len(self._fits), 4 * len(self._problem.names) + 20)  # enough for a plane and its scatter
-        outputs = np.nan_to_num([self._whitened(row) for row in range(count)], posinf=0, neginf=0)
-        # A run far out counts like one at the posterior's edge, as the model bends on the way there.
-        weights = 1 / np.sqrt(1 + self._excess[:count] / self._range)
+        """From the best runs, which give the scatter, and from others of all costs, which stand clear of noise."""
+        count = 2 * len(self._problem.names) + PLANE_RUNS
+        spaced = np.linspace(0, len(self._fits) - 1, count).astype(int)
+        rows = np.union1d(np.arange(len(self._fits))[:count], spaced)
+        outputs = np.nan_to_num([self._whitened(row) for row in rows], posinf=0, neginf=0)
         cheap = [self._slope_by(name) for name in self._problem.cheap_names]
-        return drift.Slopes(self._points[:count], outputs, weights, np.reshape(cheap, (len(cheap), outputs.shape[1])))
+        others = np.reshape(cheap, (len(cheap), outputs.shape[1]))
+        return drift.Slopes(rows, self._points[rows], outputs, self._excess[rows], self._range, others)
 
     def _slope_by(self, name: str) -> Array:
         best = self._fits[0]

@@ -19,7 +19,10 @@ def fingerprint(model: Any, names: Collection[str]) -> str:
     A wrapper that only counts or logs calls does not change it, nor do comments or a counter's value. It is empty
     if no such function is found.
     """
-    parts = sorted(set(_parts(model, set(names), False, {})))
+    try:
+        parts = sorted(set(_parts(model, set(names), False, {})))
+    except Exception:  # users' objects may answer a look in any way, and the check works without a digest
+        return ""
     if not parts:
         return ""
     return hashlib.sha256("\n".join(parts).encode(errors="backslashreplace")).hexdigest()[:16]

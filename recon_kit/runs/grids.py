@@ -4,6 +4,7 @@ An output that is compared with data directly stands for the points of those dat
 can tell whether the model moved with them. So the journal notes each grid on which its outputs are known to hold.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -23,7 +24,7 @@ def grids(problem: Problem, raw: Raw) -> Iterator[Record]:
             continue
         output = output_name(name, raw)
         if dataset.x is not None:
-            places = [x if np.isfinite(x) else None for x in dataset.x.ravel().tolist()]
+            places = [x if math.isfinite(x) else None for x in dataset.x.ravel().tolist()]
             yield {"output": output, "axis": "x", "values": places}
         for axis, labels in enumerate(dataset.reference.labelled.labels):
             if labels is not None:

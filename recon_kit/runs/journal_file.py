@@ -134,6 +134,8 @@ class JournalFile:
 
     def _read_header(self, header: Record) -> None:
         version = header["version"]
+        if not isinstance(version, int) or version < 1:
+            raise ValueError(f"bad version {version!r}")
         if version > VERSION:
             raise JournalError(f"{self.path} has format version {version}, newer than {VERSION}: upgrade recon_kit")
         self.names = self.names or tuple(header["names"])

@@ -13,7 +13,7 @@ from .records import BROKEN_AT_START, BROKEN_LATER, Run
 from .workers import Pool
 
 LINGER = 0.15  # of a run's duration: runs that began together end together, and all their results make a better batch
-TYPOS = (NameError, KeyError, ImportError, SyntaxError)  # seldom how a solver says that a point is too hard
+TYPOS = (NameError, ImportError, SyntaxError)  # never how a solver says that a point is too hard
 PATIENCE = 8  # other failures at the start that are no longer bad luck
 
 

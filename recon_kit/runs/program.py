@@ -160,6 +160,7 @@ class Program:
                 with suppress(ProcessLookupError, PermissionError):
                     os.killpg(process.pid, signal.SIGKILL)
             processes.kill_marked(mark)
+            process.kill()
             process.wait()
         if code:
             ending = f"exited with code {code}" if code > 0 else f"was ended by a signal ({signal.strsignal(-code)})"

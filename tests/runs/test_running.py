@@ -51,7 +51,7 @@ def test_quick_failures_in_half_of_the_box_do_not_condemn_a_slow_model(workers):
     assert (study.runs.status == "ok").sum() == len(finished) - study.status.repeats
 
 
-@pytest.mark.parametrize("give_up", [lambda: 1 / 0, lambda: {}["a"], lambda: X[:3], lambda: None])
+@pytest.mark.parametrize("give_up", [lambda: 1 / 0, lambda: __import__("no_such_solver"), lambda: X[:3], lambda: None])
 def test_a_call_under_way_vouches_for_the_model(give_up):
     study = rk.Study(PROBLEM, None)
     slow = study.ask(12)[0].params
