@@ -40,8 +40,9 @@ class Directions:
 
 @dataclass(frozen=True)
 class Slopes:
-    """Some stored runs, best first: their `ranks` (n,) among all, unit `points` (n, d), whitened `outputs` (n, K) and cost `excess` (n,).
+    """Some stored runs, best first.
 
+    They have `ranks` (n,) among all, unit `points` (n, d), whitened `outputs` (n, K) and a cost `excess` (n,).
     `edge` is the excess at the posterior's edge, and `others` (c, K) are the slopes by the cheap parameters.
     """
 
@@ -107,7 +108,7 @@ def judge(changes: Mapping[int, Sequence[Array]], slopes: Slopes, last: bool) ->
     directions = [slopes.directions(rank, noise) for rank in changes]
     rows = [np.vstack([own.rows, common]) for own, common in zip(directions, _unit(means.sum(axis=0) - means))]
     shifts = np.array([own @ mean for own, mean in zip(rows, means)])  # (w, m + 1)
-    variances = sum(((each @ own.T) ** 2).sum(axis=0) for each, own in zip(deviations, rows)) / dof
+    variances = (np.vstack([each @ own.T for each, own in zip(deviations, rows)]) ** 2).sum(axis=0) / dof
     variances[-1] *= 2
     shift = np.abs(shifts.mean(axis=0))
 

@@ -92,6 +92,21 @@ def test_a_gain_far_below_the_noise_of_2000_values_is_refused(seed):
         check(study, model)
 
 
+def test_a_crowd_of_runs_that_differ_only_by_noise_hides_no_edit():
+    rng = np.random.default_rng(0)
+    x = np.linspace(0, 1, 2000)
+
+    def model(p, offset=0):
+        return p["a"] + offset + p["b"] * x + rng.normal(0, 0.005, 2000)
+
+    study = rk.Study(PROBLEM.replace(data=1 + 2 * x, x=x), None)
+    for a, b in [*rng.normal([1, 2], 1e-4, (30, 2)), *rng.uniform(0, 5, (5, 2))]:
+        study.add({"a": a, "b": b}, model({"a": a, "b": b}))
+    check(study, model)
+    with pytest.raises(ValueError, match="model has changed"):
+        check(study, partial(model, offset=0.5 * 0.00447))  # half an sd of a
+
+
 @pytest.mark.parametrize("shared", [0, 0.1])
 def test_noise_is_told_from_an_edit_of_half_an_sd(shared):
     """LINE's a has an sd of 0.042. Its runs are imported, so that many seeds cost little."""
