@@ -16,3 +16,5 @@ from .runs.records import Output as Output
 from .study import Study as Study
 from .views import plot as plot, widgets as widgets
 from .views.report import report as report
+
+__version__: str

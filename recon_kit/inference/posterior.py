@@ -230,7 +230,7 @@ class Posterior(Displayed):
         table = [["", "median", "sd", "68 % interval", "95 % interval", "unit", "surrogate", "sampler"]]
         for name in self:
             row = self._row(name, mode)
-            lowest, low, median, high, highest = rounded_quantiles([row[key] for key in LEVELS])
+            lowest, low, median, high, highest = rounded_quantiles([row[key] for key in LEVELS], row["sd"])
             intervals = [f"{low} to {high}", f"{lowest} to {highest}"]
             shares = [f"{row[key]:.3f} sd" for key in ("surrogate_share", "sampler_share")]
             table.append([name, median, rounded(row["sd"], row["sd"]), *intervals, row["unit"], *shares])

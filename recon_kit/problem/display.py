@@ -8,7 +8,7 @@ from html import escape
 
 Table = Sequence[Sequence[str]]  # the first row is the header
 TEXT_WIDTH = 110  # fits a notebook's output cell
-ALIKE = 10  # gaps within this factor differ by one digit at most
+NARROW = 0.2  # of an sd: a wider gap is at least two units of that sd's last digit
 
 
 def rounded(value: float, uncertainty: float) -> str:
@@ -26,21 +26,17 @@ def rounded(value: float, uncertainty: float) -> str:
     return f"{value:.{decimals}e}"
 
 
-def rounded_quantiles(values: Sequence[float]) -> list[str]:
-    """Ascending quantiles, each with the digits that tell it from its nearer neighbour.
+def resolution(sd: float, gap: float) -> float:
+    """The uncertainty to round a value by: the sd, unless its digits could not show the `gap` to a neighbour."""
+    return gap if 0 < gap < NARROW * sd else sd
 
-    One next to a long tail thus keeps its digits. A neighbour equal to it does not count. Where the gaps are of one
-    size, as a normal distribution's are, all get the same digits.
-    """
+
+def rounded_quantiles(values: Sequence[float], sd: float) -> list[str]:
+    """Quantiles with the digits of their distribution's `sd`. Those that crowd beside a long tail get more."""
     one_signed = min(values) > 0 or max(values) < 0
-    gaps = []
-    for value in values:
-        gap = min((abs(value - other) for other in values if other != value), default=0.0)
-        if one_signed:  # then none may print as 0
-            gap = min(gap, abs(value))
-        gaps.append(gap)
-    finest = min(gaps)
-    return [rounded(value, finest if gap < ALIKE * finest else gap) for value, gap in zip(values, gaps)]
+    neighbours = [*values, 0] if one_signed else values  # then none may print as 0
+    gaps = [min((abs(value - other) for other in neighbours if other != value), default=0.0) for value in values]
+    return [rounded(value, resolution(sd, gap)) for value, gap in zip(values, gaps)]
 
 
 @dataclass(frozen=True)

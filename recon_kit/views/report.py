@@ -15,13 +15,14 @@ from typing import Any
 import numpy as np
 from matplotlib import style
 
+from .. import __version__
 from ..inference.posterior import Posterior
 from ..problem import Problem
-from ..problem.display import Table, rounded, rounded_quantiles
+from ..problem.display import Table, resolution, rounded, rounded_quantiles
 from . import plot
 from .canvas import DRAWING, Figure, label_and_unit, require
 
-LIBRARIES = ("recon_kit", "numpy", "scipy", "george", "emcee", "matplotlib", "corner")
+LIBRARIES = ("numpy", "scipy", "george", "emcee", "matplotlib", "corner")
 COLUMNS = 6  # of correlations that fit across a page
 MAX_PAIRED = 24  # quantities in a corner plot that can still be read on a page
 NUMBER = re.compile(r"[-+−(]*\d[-+\d.e%),]*")
@@ -95,8 +96,9 @@ def _estimates(post: Posterior) -> Parts:
         rows = [["", "median", "sd", "68 % interval", "95 % interval", "MAP", "unit"]]
         for name, row in post.summary(mode if len(modes) > 1 else None).iterrows():
             quantiles = row[["2.5%", "16%", "median", "84%", "97.5%"]].tolist()
-            lowest, low, median, high, highest = rounded_quantiles(quantiles)
-            best = rounded(row["map"], min(row["sd"], row["median"] - row["16%"], row["84%"] - row["median"]))
+            lowest, low, median, high, highest = rounded_quantiles(quantiles, row["sd"])
+            shorter_side = min(row["median"] - row["16%"], row["84%"] - row["median"])
+            best = rounded(row["map"], resolution(row["sd"], shorter_side))
             label, unit = label_and_unit(post, name)
             title = name if label == name else f"{name}: {label}"
             sd = rounded(row["sd"], row["sd"])
@@ -207,7 +209,8 @@ def _source(function: Any) -> str:
 
 def _provenance(post: Posterior) -> Table:
     facts = {"seed": post.seed, "model calls": post.calls, "samples": len(post.samples)}
-    versions = {"Python": platform.python_version()} | {name: version(name) for name in LIBRARIES}
+    versions = {"Python": platform.python_version(), "recon_kit": __version__}  # a clone need not be installed
+    versions |= {name: version(name) for name in LIBRARIES}
     return [["", "value"], *([name, str(value)] for name, value in (facts | versions).items())]
 
 

@@ -151,7 +151,7 @@ def _title(axes: Any, marginal: Marginal) -> None:
     first = min(marginal.samples)
     quantiles = np.quantile(marginal.samples[first], [0.16, 0.5, 0.84]).tolist()
     if marginal.log:  # the distance to the lower end would just repeat the median
-        low, median, high = rounded_quantiles(quantiles)
+        low, median, high = rounded_quantiles(quantiles, marginal.samples[first].std())
         errors = f"{low} to {high}"
     else:
         median, errors = estimate(*quantiles)

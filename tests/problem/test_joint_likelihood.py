@@ -306,7 +306,11 @@ def test_the_card_spells_out_the_errors(noise, words):
 
 def test_quantiles_beside_a_long_tail_keep_their_digits():
     values = [1.2e-6, 2.3e-5, 1.1e-4, 3.4e-3, 41]
-    assert [float(text) for text in rounded_quantiles(values)] == pytest.approx(values)
-    assert rounded_quantiles([-0.51, 0.0001, 0.52]) == ["-0.51", "0.00", "0.52"]
-    near_normal = ["0.9849", "0.9951", "1.0052", "1.0148", "1.0251"]
-    assert rounded_quantiles([float(text) for text in near_normal]) == near_normal
+    assert [float(text) for text in rounded_quantiles(values, 300)] == pytest.approx(values)
+    assert rounded_quantiles([0.031, 0.2, 0.674, 1.405, 2.241], 0.6) == ["0.031", "0.20", "0.67", "1.41", "2.24"]
+
+
+def test_other_quantiles_have_the_digits_of_their_sd():
+    assert rounded_quantiles([-0.51, 0.0001, 0.52], 0.5) == ["-0.51", "0.00", "0.52"]
+    skewed = [0.0996, 0.1096, 0.1241, 0.1361, 0.1437]
+    assert rounded_quantiles(skewed, 0.012) == ["0.100", "0.110", "0.124", "0.136", "0.144"]
