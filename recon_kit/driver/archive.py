@@ -7,7 +7,7 @@ from itertools import compress
 
 import numpy as np
 
-from ..inference import Tabulated, Target, cost_range, differences, holding, minimize, misfits, poorness
+from ..inference import Tabulated, Target, cost_range, differences, holding, is_lost, minimize, misfits, poorness
 from ..inference.misfit import Misfit
 from ..problem import Array, Observer, Problem, in_blocks
 from ..runs.outputs import failure
@@ -15,8 +15,6 @@ from ..runs.records import Run
 from .failures import Failures, telling
 
 FAIR = 3  # posterior ranges above the best cost, within which a run still fits the data
-POOR = 0.5  # the poorness from which the best fit may well be a false minimum
-LOST = 0.02  # of the data's variation: a merely flawed model leaves less unexplained
 OUTSIDE = 0.25  # of a parameter's range: how far beyond its bounds a run still trains the emulator
 LARGEST_OUTPUT = 1e140  # beyond which its square would overflow
 NUISANCE_TRIALS = 16  # starts for a run's cheap and error parameters
@@ -199,8 +197,8 @@ class Archive:
 
     @cached_property
     def is_lost(self) -> bool:
-        """Whether the best fit is poor and leaves much of the data unexplained, as a flawed model seldom does."""
-        return any(poorness(misfit) > POOR and misfit.unexplained > LOST for misfit in self.misfits(self.best))
+        """Whether the best run is probably far from the best fit."""
+        return any(map(is_lost, self.misfits(self.best)))
 
     @cached_property
     def scale(self) -> Array:

@@ -7,18 +7,18 @@ import numpy as np
 
 from ..inference import cost_range
 from ..problem import Array
-from .archive import POOR, Archive
+from .archive import Archive
 from .descent import GOOD_STEP, Step, Trail
 from .emulators import reach
 from .refinement import Refinement
 
-UNSEEN_LIMIT = 1 / 6
-FAR = 0.3
-FLOOR = 0.1
-STALL = 0.05
-PACE = 0.25
+UNSEEN_LIMIT = 1 / 6  # which four descents reach if they all end alike
+FAR = 0.3  # a distance: a descent that had less far to go counts for less
+FLOOR = 0.1  # a poor minimum always counts a little, as a sign that the landscape has many
+STALL = 0.05  # of the stake: a step that promises less is not taken
+PACE = 0.25  # of the stake: a descent that gains less in d + PATIENCE steps is given up
 PATIENCE = 2
-FOLLOWED = 0.35
+FOLLOWED = 0.35  # the share of the screened starts, the best, from which a descent sets out
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
 SAME_OUTPUT = 0.3  # of the residuals' norm: poor minima whose outputs differ by less are one
 
@@ -39,6 +39,7 @@ class Census:
     minima: Sequence[Minimum]
     unfinished: int
     poorness: float
+    is_lost: bool
 
     @property
     def descents(self) -> float:
@@ -47,25 +48,19 @@ class Census:
 
     @property
     def surprises(self) -> float:
-        """The minima that just one descent has found, and one more.
+        """How many of the descents should be taken as signs of what is not yet known.
 
-        A poor one counts as far as the best fit is poor too: if that fits to within the noise, none can be better.
+        Those that found a minimum alone are. A poor minimum counts as far as the best fit is poor too, and the best
+        basin small. To them we add a prior: one for each mode, since modes come in families, and more for a poor fit.
         """
-        once = [minimum for minimum in self.minima if np.count_nonzero(minimum.weights) == 1]
-        found = sum(
-            sum(minimum.weights)
-            * (
-                1
-                if minimum.matters
-                else max(self.poorness * (1 - sum(self.minima[0].weights) / (self.descents + 1)) ** 2, FLOOR)
-            )
-            for minimum in once
-        )
-        return (
-            found
-            + max(1, sum(m.matters and any(m.weights) for m in self.minima) * (self.poorness < POOR))
-            + self.poorness / 2
-        )
+        if not self.minima:
+            return 1 + self.poorness / 2
+        elsewhere = 1.0 if self.is_lost else 1 - sum(self.minima[0].weights) / (self.descents + 1)
+        poor = max(self.poorness * elsewhere**2, FLOOR)
+        alone = [minimum for minimum in self.minima if np.count_nonzero(minimum.weights) == 1]
+        found = sum(sum(minimum.weights) * (1 if minimum.matters else poor) for minimum in alone)
+        modes = 0 if self.is_lost else sum(minimum.matters and any(minimum.weights) for minimum in self.minima)
+        return found + max(modes, 1) + self.poorness / 2
 
     @property
     def unseen(self) -> float:
@@ -73,8 +68,8 @@ class Census:
         return min(1.0, (self.surprises + self.unfinished) / (self.descents + 2))
 
 
-def _is_worth_going_on(trail: Trail) -> float:
-    """The gain that would make more steps worth their calls: a share of the misfit, or of the way to the best run."""
+def _stake(trail: Trail) -> float:
+    """What a descent has yet to gain: its whole misfit, or as much as parts it from a best run that is decent."""
     descent = trail.descent
     archive = descent.archive
     whole = descent.squares / 2
@@ -85,7 +80,7 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     """A descent's next step, or else the row where it ends: its own best, or another's that it is heading for."""
     descent = trail.descent
     space = landscape.problem.space
-    stake = _is_worth_going_on(trail)
+    stake = _stake(trail)
     costs = np.array([entry.cost for entry in trail.entries])
     patience = landscape.d + PATIENCE
     if (
@@ -94,7 +89,7 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     ):
         return descent.centre
     then = descent.archive
-    if descent.centre != then.best and then.within(1)[descent.centre] and then.poorness < POOR:
+    if descent.centre != then.best and then.within(1)[descent.centre] and not then.is_lost:
         return descent.centre
     if len(costs) == 1 and descent.archive.is_lost and trail.number % 2 and trail.rank > FOLLOWED:
         return descent.centre
@@ -154,7 +149,7 @@ def take_census(
         Minimum(leader, [weight for row, weight in ends if leaders[row] == leader], bool(matters[leader]))
         for leader in dict.fromkeys(leaders.values())
     ]
-    return Census(minima, len(trails) - len(ends), landscape.poorness)
+    return Census(minima, len(trails) - len(ends), landscape.poorness, landscape.is_lost)
 
 
 def _leaders(
@@ -175,11 +170,7 @@ def _leaders(
     apart = np.array([np.linalg.norm(landscape.in_levels(channels, own), axis=1) for own in channels])
     same = apart < SAME_OUTPUT * residuals
     close = archive.problem.space.distance(archive.points[rows], archive.points[rows]) < 0.01
-    rivals = (
-        matters
-        & matters[:, None]
-        & (apart < SAME_OUTPUT * residuals + 2 * reach(archive) * (landscape.poorness < POOR))
-    )
+    rivals = matters & matters[:, None] & (apart < SAME_OUTPUT * residuals + 2 * reach(archive))
     if (rivals & ~close).any():
         modes = refinement().modes_of(archive.full[rows])
         same = np.where(rivals, modes[:, None] == modes, same)

@@ -15,6 +15,7 @@ from .emulators import posterior_emulator
 
 FORECASTS = 4  # the fewest runs near the posterior that are predicted
 CHECKPOINT_GROWTH = 1.15  # the kernel is tuned afresh whenever those runs have grown by this factor, or by 3
+PRIOR_SQUARES = 8  # an inverse-gamma prior: two forecasts that erred by twice their claim, as a few may be lucky
 LEAST_DOF = 4  # with fewer, the size of the errors is unknown
 
 
@@ -56,7 +57,8 @@ def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     forecaster = fit_emulator(runs, earlier, steps=0, kinks=True).gp
     later = later[-max(1, int(forecaster.dof * len(runs.labels) / (forecaster.dof + archive.d + 1)) - 1) :]
     counted = near[runs.labels[later]]
-    ratios = forecaster.forecast_ratios(later)[:, counted] if counted.any() else np.ones((len(forecaster.bands), 1))
-    factor = float(forecaster.amplitudes @ ratios.mean(axis=1) / (forecaster.amplitudes.sum() + 1e-300))
+    ratios = forecaster.forecast_ratios(later)[:, counted].sum(axis=1)
+    total = forecaster.amplitudes @ ratios / (forecaster.amplitudes.sum() + 1e-300)
+    factor = (total + PRIOR_SQUARES) / max(counted.sum(), 1)
     held = np.divide(*emulator.gp.held_out)[:, near[runs.labels]].mean(axis=1)
     return emulator.calibrated(np.maximum(held, max(factor, 1)))

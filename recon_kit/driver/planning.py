@@ -11,7 +11,7 @@ import numpy as np
 from ..inference import SHARE_LIMIT, cost_range
 from ..problem import Array
 from ..runs.records import BROKEN_LATER
-from .archive import FAIR, POOR, Archive, nearest
+from .archive import FAIR, Archive, nearest
 from .assessment import Assessment
 from .basins import UNSEEN_LIMIT
 from .descent import FIRST_RADIUS, Descent
@@ -192,9 +192,9 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
         return assessment.survey.lead(assessment.starts, pending.points) if state.goal == "map" else None
     survey = assessment.survey
     needed = unseen * survey.unvouched > UNSEEN_LIMIT
-    if (needed or state.goal == "map") and census.poorness < POOR:
-        if (lead := survey.lead(assessment.starts, pending.points)) is not None:
-            return lead
+    leads_first = (needed or state.goal == "map") and not census.is_lost
+    if leads_first and (lead := survey.lead(assessment.starts, pending.points)) is not None:
+        return lead
     best = min((trail.descent for trail in assessment.trails), key=lambda descent: descent.cost, default=None)
     return survey.start(_new_number(assessment.archive, pending), best, pending.points) if needed else None
 

@@ -14,6 +14,9 @@ MAD_TO_SD = 1.4826
 MEDIAN_LIMIT = 7  # times 1 / sqrt(K): the same for a log variance that is estimated by a median
 DOUBTFUL = 0.6  # of a limit, which chance passes about one time in ten
 LEAST_OUTLIER = 2.5  # in sigma
+MOSTLY_SIGNAL = 5  # times the noise's variance
+LITTLE = 0.01  # of the data's variation
+MUCH = 0.3
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,8 @@ class Misfit:
     outlier_limit: float
     outlier_name: str
     unexplained: float  # the share of the data's variation that is left in the residuals
-    structure: float  # how far they gather in few frequencies or places, over the limit of that
+    excess: float  # their variance over that of their noise, which fills all frequencies and places alike
+    excess_limit: float
     level_is_fitted: bool
 
 
@@ -68,14 +72,15 @@ def misfits(problem: Problem, channels: Array, point: Array) -> list[Misfit]:
             outlier_limit=float(-stdtrit(max(dof / 3, 2), CHANCE / 2 / len(z))),
             outlier_name=own.name(np.cumsum(own.observed) > worst),
             unexplained=float(min(plain @ plain, squares) / max(variation, 1e-300)),
-            structure=_structure(own, z) if squares > ROUNDING * len(z) else 0.0,
+            excess=_excess(own, z) if squares > ROUNDING * len(z) else 1.0,
+            excess_limit=float(np.exp(MEDIAN_LIMIT / np.sqrt(len(z)))),
             level_is_fitted=len(part.levels) > 0 and len(z) > 3,
         )
         found.append(misfit)
     return found
 
 
-def _structure(likelihood: Likelihood, z: Array) -> float:
+def _excess(likelihood: Likelihood, z: Array) -> float:
     """Signal gathers at some frequencies or in some places, while noise fills them all: so the median is noise."""
     spread = np.zeros(len(likelihood.observed))
     spread[likelihood.observed] = z
@@ -83,7 +88,7 @@ def _structure(likelihood: Likelihood, z: Array) -> float:
     noise_shares = [np.median(periodogram) / np.log(2) / (periodogram.mean() + 1e-300)]
     if isinstance(likelihood.noise, Gaussian):
         noise_shares.append((MAD_TO_SD * np.median(np.abs(z))) ** 2 / np.mean(z**2))
-    return float(-np.log(min(noise_shares) + 1e-300) * np.sqrt(len(z)) / MEDIAN_LIMIT)
+    return float(1 / (min(noise_shares) + 1e-300))
 
 
 def poorness(misfit: Misfit) -> float:
@@ -94,6 +99,16 @@ def poorness(misfit: Misfit) -> float:
     """
     ratios = [(misfit.chi2 - 1) / (misfit.chi2_limit - 1)]
     if misfit.chi2 > 1 or misfit.level_is_fitted:
-        ratios += [abs(misfit.correlation) / misfit.correlation_limit, misfit.structure]
+        ratios.append(abs(misfit.correlation) / misfit.correlation_limit)
+        ratios.append(np.log(misfit.excess) / np.log(misfit.excess_limit))
     sure = np.clip((max(ratios) - DOUBTFUL) / (1 - DOUBTFUL), 0, 1)
     return float(max(sure, min(misfit.unexplained, 0.7) ** 2 if misfit.level_is_fitted else 0))
+
+
+def is_lost(misfit: Misfit) -> bool:
+    """Whether the fit is worse than that of a merely flawed model tends to be.
+
+    The residuals of such a model are either small beside the data's variation, or mostly noise.
+    """
+    mostly_signal = max(misfit.excess, misfit.chi2) > MOSTLY_SIGNAL
+    return poorness(misfit) > 0.5 and misfit.unexplained > (LITTLE if mostly_signal else MUCH)
