@@ -222,11 +222,18 @@ class Archive:
         assert self.observer is not None
         return np.nan_to_num(in_blocks(distances, self.observer.size, np.arange(len(self))), nan=LARGEST_OUTPUT)
 
-    def relevance(self, centre: int) -> Callable[[Array], Array]:
-        """The linear map from changes (n, R) of one run's output to those that the data see (n, K), in error levels."""
+    def relevance(
+        self, centre: int, chosen: Array | None = None, levels: Array | None = None
+    ) -> Callable[[Array], Array]:
+        """The linear map from changes (n, R) of one run's output to those of the `chosen` channels, in `levels`.
+
+        By default those are the K channels with data, and their error levels.
+        """
         assert self.observer is not None
+        chosen = self.problem.likelihood.observed if chosen is None else chosen
+        levels = self.scale[chosen] if levels is None else levels
         if self.observer.direct:
-            return lambda changes: (changes / self.scale)[:, self.problem.likelihood.observed]
+            return lambda changes: changes[:, chosen] / levels
         output = self.outputs(np.array([centre]))[0]
         here = self.channels(np.array([centre]))[0]
 
@@ -235,7 +242,8 @@ class Archive:
             steps = 1e-4 / ((np.abs(changes) / magnitudes).max(axis=1, keepdims=True) + 1e-30)
             points = np.repeat(self.full[[centre]], len(changes), axis=0)
             above, below = (self.observe(output + sign * steps * changes, points) for sign in (1, -1))
-            return np.nan_to_num(self.in_levels(above, here) - self.in_levels(below, here)) / (2 * steps)
+            change = differences(self.problem, above, here) - differences(self.problem, below, here)
+            return np.nan_to_num(change[:, chosen] / levels) / (2 * steps)
 
         return seen
 

@@ -10,14 +10,17 @@ import numpy as np
 from ..problem import Array, Problem
 from ..runs.records import Run
 from ..surrogate import Emulator
-from .archive import Archive
+from .archive import Archive, nearest
 from .basins import UNSEEN_LIMIT, Census, fate, take_census
 from .calibration import calibrated_emulator
 from .derivatives import distrusted
 from .descent import Step, Trail, trails
 from .exploration import Exploration
 from .refinement import Refinement
-from .survey import Survey
+from .ridges import ridge_ends
+from .survey import NEW_PLACE, Survey
+
+KNOWN_PARTICLES = 200
 
 
 @dataclass(frozen=True)
@@ -114,7 +117,15 @@ class Assessment:
     @cached_property
     def census(self) -> Census:
         """Where they have ended."""
-        return take_census(self.archive, self.landscape, self.trails, self.fates, lambda: self.refinement)
+        return take_census(self.archive, self.landscape, self.trails, self.fates, self._modes_of)
+
+    def _modes_of(self, points: Array) -> Array:
+        return self.refinement.modes_of(points)
+
+    @cached_property
+    def hopeful_census(self) -> Census:
+        """The same if all ends that fit alike are one mode. It needs no posterior, and can only understate `unseen`."""
+        return take_census(self.archive, self.landscape, self.trails, self.fates, lambda points: np.zeros(len(points)))
 
     @cached_property
     def starts(self) -> Array:
@@ -133,13 +144,19 @@ class Assessment:
         """A place (d,) that must be tried before the search may end."""
         if self.local:
             return None
-        survey = self.survey
-        if self.refinement.accurate:  # then the posterior is known to fit, even where no run lies in it
-            known = np.vstack(
-                [self.refinement.optima, self.refinement.points[np.argsort(-self.refinement.weights)[:200]]]
-            )
-            survey = replace(survey, good=np.vstack([survey.good, known[:, : self.archive.d]]))
-        return survey.lead(self.starts, self.starts[:0])
+        none_pending = self.starts[:0]
+        refinement = self.refinement
+        if not refinement.accurate:
+            return self.survey.lead(self.starts, none_pending)
+        # The posterior is now known to fit, even where no run lies in it.
+        heaviest = refinement.points[np.argsort(-refinement.weights)[:KNOWN_PARTICLES]]
+        known = np.vstack([refinement.optima, heaviest])[:, : self.archive.d]
+        survey = replace(self.survey, good=np.vstack([self.survey.good, known]))
+        if (lead := survey.lead(self.starts, none_pending)) is not None:
+            return lead
+        ends = ridge_ends(refinement)
+        tried = np.vstack([survey.good, self.starts, self.archive.failures.points])
+        return next(iter(ends[nearest(self.problem, ends, tried) > NEW_PLACE]), None)
 
     @cached_property
     def unseen(self) -> float:

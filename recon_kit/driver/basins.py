@@ -83,10 +83,8 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     stake = _stake(trail)
     costs = np.array([entry.cost for entry in trail.entries])
     patience = landscape.d + PATIENCE
-    if (
-        len(costs) > patience + (landscape.d if trail.number == 0 else 0)
-        and costs[:-patience].min() - descent.cost < PACE * stake
-    ):
+    opening = landscape.d if trail.number == 0 else 0
+    if len(costs) > opening + patience and costs[:-patience].min() - descent.cost < PACE * stake:
         return descent.centre
     then = descent.archive
     if descent.centre != then.best and then.within(1)[descent.centre] and not then.is_lost:
@@ -126,9 +124,12 @@ def take_census(
     landscape: Archive,
     trails: list[Trail],
     fates: Mapping[int, Step | int],
-    refinement: Callable[[], Refinement],
+    modes_of: Callable[[Array], Array],
 ) -> Census:
-    """The `trails` run on the `landscape` of the search. What may hold mass is judged in the problem's `archive`."""
+    """The `trails` run on the `landscape` of the search. What may hold mass is judged in the problem's `archive`.
+
+    `modes_of` numbers the modes that points (n, D) belong to. It is asked only about those that fit alike.
+    """
     centres = {trail.number: trail.descent.centre for trail in trails}
     matters = archive.cost < archive.cost.min() + cost_range(archive.problem.space.size)
 
@@ -144,7 +145,7 @@ def take_census(
         (final(end), _weight(archive, trail, end)) for trail in trails if isinstance(end := fates[trail.number], int)
     ]
     rows = np.array(sorted({row for row, _ in ends}, key=archive.cost.__getitem__), dtype=int)
-    leaders = dict(zip(rows, _leaders(archive, landscape, rows, matters[rows], refinement)))
+    leaders = dict(zip(rows, _leaders(archive, landscape, rows, matters[rows], modes_of)))
     minima = [
         Minimum(leader, [weight for row, weight in ends if leaders[row] == leader], bool(matters[leader]))
         for leader in dict.fromkeys(leaders.values())
@@ -153,7 +154,7 @@ def take_census(
 
 
 def _leaders(
-    archive: Archive, landscape: Archive, rows: Array, matters: Array, refinement: Callable[[], Refinement]
+    archive: Archive, landscape: Archive, rows: Array, matters: Array, modes_of: Callable[[Array], Array]
 ) -> list[int]:
     """For each of the `rows`, which are best first, the first that lies in the same basin.
 
@@ -172,7 +173,7 @@ def _leaders(
     close = archive.problem.space.distance(archive.points[rows], archive.points[rows]) < 0.01
     rivals = matters & matters[:, None] & (apart < SAME_OUTPUT * residuals + 2 * reach(archive))
     if (rivals & ~close).any():
-        modes = refinement().modes_of(archive.full[rows])
+        modes = modes_of(archive.full[rows])
         same = np.where(rivals, modes[:, None] == modes, same)
     return _first_alike(rows, same | close)
 

@@ -16,6 +16,7 @@ from .emulators import posterior_emulator
 FORECASTS = 4  # the fewest runs near the posterior that are predicted
 CHECKPOINT_GROWTH = 1.15  # the kernel is tuned afresh whenever those runs have grown by this factor, or by 3
 PRIOR_SQUARES = 8  # an inverse-gamma prior: two forecasts that erred by twice their claim, as a few may be lucky
+LARGEST_RATIO = 50  # a greater surprise has already raised the amplitude of the kernel that is tuned to it
 LEAST_DOF = 4  # with fewer, the size of the errors is unknown
 
 
@@ -43,7 +44,8 @@ def _tuning_before(archive: Archive, time: int, memo: dict[Any, Any]) -> Tuning 
 
 def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     """A function of the archive alone: `memo` only saves tuning the same checkpoint again."""
-    near = archive.within(FAIR)
+    # Runs outside the descents were drawn from the posterior as it then seemed, so they test the emulator too.
+    near = archive.within(FAIR) | np.array([entry.run.descent is None for entry in archive.usable])
     near[np.argsort(archive.cost)[:FORECASTS]] = True
     times = archive.times[near]
     time = times[_checkpoint(len(times))]
@@ -57,7 +59,7 @@ def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     forecaster = fit_emulator(runs, earlier, steps=0, kinks=True).gp
     later = later[-max(1, int(forecaster.dof * len(runs.labels) / (forecaster.dof + archive.d + 1)) - 1) :]
     counted = near[runs.labels[later]]
-    ratios = forecaster.forecast_ratios(later)[:, counted].sum(axis=1)
+    ratios = forecaster.forecast_ratios(later)[:, counted].clip(max=LARGEST_RATIO).sum(axis=1)
     total = forecaster.amplitudes @ ratios / (forecaster.amplitudes.sum() + 1e-300)
     factor = (total + PRIOR_SQUARES) / max(counted.sum(), 1)
     held = np.divide(*emulator.gp.held_out)[:, near[runs.labels]].mean(axis=1)

@@ -14,10 +14,12 @@ from .archive import Archive, Entry, nearest
 from .emulators import local_runs, target_of
 from .failures import LIKELY
 
-FIRST_RADIUS = 0.3  # after the opening, which has measured the slopes at the start
 RADIUS = 0.15  # at a start whose slopes are only inferred
-ACCURATE = 0.25
-CAP = 0.17
+AFTER_OPENING = 2  # times the length of the steps that have measured the slopes
+# Among runs of other basins, a long step may gain by luck and so hop into one of them. A descent that is not the
+# best therefore keeps to a short radius, unless its emulator has predicted the last run well.
+ACCURATE = 0.25  # that error, over the run's residuals
+CAUTIOUS_RADIUS = 0.17
 GOOD_STEP = 0.5  # of the promised gain, at which the radius grows
 POOR_STEP = 0.1  # at which it shrinks
 WIDENING = 8  # of the radius, when that alone seems to stop a descent
@@ -46,7 +48,6 @@ class Descent:
     achieved: float = 0.0  # the last step's gain, over the one promised
     widenings: int = 0
     warm: Mapping[bool, Tuning] = field(default_factory=dict)  # for the outputs, and for their logarithms
-    accuracy: float = 1.0
 
     @cached_property
     def _fits(self) -> dict[bool, Emulator]:
@@ -97,7 +98,6 @@ class Descent:
         widenings = self.widenings + (length > 1.05 * self.radius)
         radius = max(self.radius, length)
         centre = self.centre
-        accuracy = 1.0
         if entry.output is None:
             achieved = -1.0
             radius = length * (0.8 if archive.failures.odds(entry.point[None])[0] < LIKELY else 0.4)
@@ -109,16 +109,11 @@ class Descent:
                 radius = 0.4 * length
             elif achieved < POOR_STEP:  # a near miss of a narrow valley, which teaches the emulator its bend
                 radius = max(0.9 * length, 0.3 * radius)
-            accuracy = self._error(archive, entry) / np.linalg.norm(
-                self.archive.in_levels(
-                    archive.observe(entry.output[None], entry.point[None]), archive.problem.likelihood.target
-                )
-            )
-            if entry.cost > archive.cost.min() and self.cost > archive.cost.min() and accuracy > ACCURATE:
-                radius = min(radius, CAP)
+            if min(entry.cost, self.cost) > archive.cost.min() and not self._foresaw(archive, entry):
+                radius = min(radius, CAUTIOUS_RADIUS)
             if entry.cost < self.cost:
                 centre = int(np.searchsorted(archive.times, entry.time))
-        return Descent(archive, centre, radius, self.precision, achieved, widenings, warm, accuracy)
+        return Descent(archive, centre, radius, self.precision, achieved, widenings, warm)
 
     def _achieved(self, entry: Entry) -> float:
         """The gain of a run over the one that the emulator had predicted for it, at the centre's error level."""
@@ -138,6 +133,12 @@ class Descent:
         outputs = np.vstack([self.emulator.outputs(slow), entry.output])
         predicted, actual = archive.observe(outputs, archive.completed(slow.repeat(2, axis=0), self.centre))
         return float(np.linalg.norm(self.archive.in_levels(predicted[None], actual)))
+
+    def _foresaw(self, archive: Archive, entry: Entry) -> bool:
+        assert entry.output is not None
+        channels = archive.observe(entry.output[None], entry.point[None])
+        residuals = self.archive.in_levels(channels, archive.problem.likelihood.target)
+        return bool(self._error(archive, entry) <= ACCURATE * np.linalg.norm(residuals))
 
     def _surprise(self, archive: Archive, entry: Entry, length: float) -> float:
         """That error over the change in output that so long a step can bring."""
@@ -254,7 +255,10 @@ def _replayed(archive: Archive, number: int, entries: list[Entry], ready: int, k
         time = max(ready, fitting[0].time + 1)
         start = min((entry for entry in fitting if entry.time < time), key=lambda entry: entry.cost)
         before = tuple(entry for entry in entries if entry.time < time)
-        radius = FIRST_RADIUS if len(before) > archive.d and not number else RADIUS
+        radius = RADIUS
+        if len(before) > archive.d and not number:
+            offsets = np.array([entry.point - before[0].point for entry in before[1:]])[:, : archive.d]
+            radius = AFTER_OPENING * min(float(np.linalg.norm(offsets, axis=1).min()), RADIUS)
         centre = int(np.searchsorted(archive.times, start.time))
         known = Trail(number, before, Descent(archive.before(time), centre, radius, precision=1.0))
     descent = known.descent

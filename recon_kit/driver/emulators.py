@@ -1,16 +1,20 @@
 """Which runs each emulator is fitted to, and how much each of them matters."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from ..inference import Target, cost_range
 from ..problem import Array
 from ..surrogate import Derivative, Emulator, InputMap, TrainingSet, Tuning, fit_emulator
-from .archive import Archive, spread_out
+from .archive import FAIR, Archive, spread_out
 
 WILD = 1e3  # an output this many times further off than its fellows would drown them
 MAX_OBSERVATIONS = 400  # values and derivatives in one fit, whose time grows with their cube
 MAX_POSTERIOR_RUNS = 300
 MAX_SURVEY_RUNS = 120
+GAP_CAUTION = 4  # on a variance that only leaving runs out has tested
+GAP_LEVEL = 1e-3  # of an output's range among the runs: stands in for its error level
 
 
 def reach(archive: Archive) -> float:
@@ -29,9 +33,8 @@ def training_set(archive: Archive, rows: Array, remoteness: Array, centre: Array
     observer = archive.observer
     assert observer is not None
     space = archive.problem.space
-    inputs = InputMap.of(
-        space.parameters[space.slow], (archive.full[rows[0]] if centre is None else centre)[space.slow]
-    )
+    focus = archive.points[rows[0]]
+    inputs = InputMap.of(space.parameters[space.slow], focus, focus if centre is None else centre[space.slow])
     valid = np.isfinite(inputs(archive.points[rows])).all(axis=1)  # not so beyond a bound of 0
     rows = rows[valid]
     derivatives = []
@@ -119,3 +122,24 @@ def posterior_emulator(archive: Archive, centre: Array, warm: Tuning | None) -> 
         order = order[np.argsort(apart[order], kind="stable")]
         warm = None
     return emulator, runs
+
+
+def gap_emulator(archive: Archive, centre: Array) -> Emulator | None:
+    """Of the outputs in the gaps of the data, if there are any.
+
+    They get a kernel of their own. A forecast may hang on a parameter that the data hardly see, and in another way.
+    """
+    likelihood = archive.problem.likelihood
+    if likelihood.observed.all():
+        return None
+    apart = archive.apart(archive.best)
+    rows = _centre_first(archive.best, apart)[: max(archive.within(FAIR).sum(), 4 * archive.d + 6)][:MAX_POSTERIOR_RUNS]
+    spreads = np.ptp(archive.channels(rows), axis=0)
+    gaps = ~likelihood.observed & np.isfinite(spreads) & (spreads > 0)
+    if not gaps.any():
+        return None
+    remoteness = np.maximum(apart[rows] - reach(archive), 0) / max(apart[rows].mean(), 1)
+    runs = training_set(archive, rows, remoteness, centre)
+    relevance = archive.relevance(archive.best, gaps, GAP_LEVEL * spreads[gaps])
+    emulator = fit_emulator(replace(runs, relevance=relevance), kinks=True)
+    return emulator.calibrated(GAP_CAUTION * np.maximum(np.divide(*emulator.gp.held_out).mean(axis=1), 1))

@@ -9,7 +9,7 @@ from ..problem import Array, Problem
 from .archive import Archive, nearest
 
 FIRST_STEP = 0.15  # of the box: long enough to rise above a simulator's noise
-STEP_FROM_START = 0.05  # shorter, since a user's start is likely to be near the answer
+STEP_FROM_START = 0.02  # shorter, since a user's start is likely to be near the answer
 
 
 def start_points(problem: Problem, start: Any) -> Array:

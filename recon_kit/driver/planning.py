@@ -13,8 +13,8 @@ from ..problem import Array
 from ..runs.records import BROKEN_LATER
 from .archive import FAIR, Archive, nearest
 from .assessment import Assessment
-from .basins import UNSEEN_LIMIT
-from .descent import FIRST_RADIUS, Descent
+from .basins import UNSEEN_LIMIT, Census
+from .descent import RADIUS, Descent
 from .exploration import Exploration
 from .failures import LEAST_REGION
 from .opening import opening
@@ -23,6 +23,7 @@ GOALS = ("posterior", "map", "explore")
 MAP_TOLERANCE = 1e-3  # in -log posterior
 BATCH_RUNS = 15  # near the posterior, for each further point that is chosen from one assessment while the end is far
 SAME_POINT = 1e-9
+VALLEY_RETURNS = 3
 
 
 @dataclass(frozen=True)
@@ -184,19 +185,25 @@ def _search(state: State, assessment: Assessment, pending: Pending) -> tuple[Pla
 
 def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array | None:
     """Where one more descent should set out, if one is needed even when those under way find nothing new."""
-    census = assessment.census
     ended = {trail.number for trail in assessment.trails} - {trail.number for trail, _ in assessment.unfinished}
     under_way = len({*pending.descents} - ended - {None})
-    unseen = min(1, census.surprises / (census.descents + under_way + 2))
-    if unseen <= UNSEEN_LIMIT:
-        return assessment.survey.lead(assessment.starts, pending.points) if state.goal == "map" else None
-    survey = assessment.survey
-    needed = unseen * survey.unvouched > UNSEEN_LIMIT
+
+    def falls_short(census: Census) -> bool:
+        unseen = min(1, census.surprises / (census.descents + under_way + 2))
+        return unseen > UNSEEN_LIMIT and unseen * assessment.survey.unvouched > UNSEEN_LIMIT
+
+    census = assessment.hopeful_census
+    needed = falls_short(census) or falls_short(assessment.census)
     leads_first = (needed or state.goal == "map") and not census.is_lost
-    if leads_first and (lead := survey.lead(assessment.starts, pending.points)) is not None:
+    if leads_first and (lead := assessment.survey.lead(assessment.starts, pending.points)) is not None:
         return lead
+    if not needed:
+        return None
+    # Starts along the best fit's valley are worth their calls only until several have slid back into it.
     best = min((trail.descent for trail in assessment.trails), key=lambda descent: descent.cost, default=None)
-    return survey.start(_new_number(assessment.archive, pending), best, pending.points) if needed else None
+    if census.minima and len(census.minima[0].weights) > VALLEY_RETURNS:
+        best = None
+    return assessment.survey.start(_new_number(assessment.archive, pending), best, pending.points)
 
 
 def _polish(state: State, assessment: Assessment, pending: Pending, precision: float) -> tuple[Plan | None, State]:
@@ -210,7 +217,7 @@ def _polish(state: State, assessment: Assessment, pending: Pending, precision: f
         entry = archive.entries[archive.problem.space.distance(points, polish.asked[None]).argmin()]
         polish = Polish(polish.descent.after(archive, entry))
     if polish is None or polish.descent.centre != archive.best:
-        polish = Polish(Descent(archive, archive.best, FIRST_RADIUS, precision))
+        polish = Polish(Descent(archive, archive.best, RADIUS, precision))
     elif polish.descent.precision != precision or polish.descent.archive is not archive:
         polish = Polish(replace(polish.descent, archive=archive, precision=precision))
     step = polish.descent.step(precision)

@@ -8,6 +8,7 @@ import numpy as np
 from ..inference import MEND_THE_MODEL, SHARE_LIMIT
 from . import verdict
 from .assessment import Assessment
+from .basins import Census
 from .exploration import ERROR_LIMIT
 from .planning import Plan, State
 
@@ -34,11 +35,11 @@ class Progress:
     advice: str = ""
 
 
-def _basins(assessment: Assessment) -> list[Basin]:
+def _basins(assessment: Assessment, census: Census) -> list[Basin]:
     archive = assessment.archive
     return [
         Basin(archive.usable[each.row].run.id, float(archive.cost[each.row] - archive.cost.min()), len(each.weights))
-        for each in assessment.census.minima
+        for each in census.minima
     ]
 
 
@@ -46,14 +47,15 @@ def progress_of(assessment: Assessment, plan: Plan, state: State, before: Progre
     """What the plan did not need to compute stays as it was `before`."""
     computed = vars(assessment)
     progress = replace(before, stage=plan.stage, limit=SHARE_LIMIT)
-    if "census" in computed:
-        progress = replace(progress, basins=_basins(assessment))
+    census = computed.get("census") or (assessment.hopeful_census if "fates" in computed else None)
+    if census:
+        progress = replace(progress, basins=_basins(assessment, census))
     if state.goal == "explore":
         error = state.exploration.error if state.exploration else np.inf
         advice = "The surrogate of the prior is not yet accurate: run again with a larger budget."
         progress = replace(progress, error=error, limit=ERROR_LIMIT, remaining=None, advice=advice)
-    elif plan.stage != "refinement" and ("census" in computed or before.stage in ("start", "first runs")):
-        remaining, advice = verdict.outlook_of_search(assessment, refine=state.goal == "posterior")
+    elif plan.stage != "refinement" and (census or before.stage in ("start", "first runs")):
+        remaining, advice = verdict.outlook_of_search(assessment, census, refine=state.goal == "posterior")
         progress = replace(progress, remaining=remaining, advice=advice)
     elif plan.stage == "refinement" and "refinement" in computed:
         refinement = assessment.refinement

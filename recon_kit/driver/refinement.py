@@ -1,6 +1,6 @@
 """How much the emulator's error could move the posterior, and the runs that would reduce that most."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,7 +30,7 @@ from ..problem import Array, in_blocks
 from ..surrogate import Emulator
 from .archive import FAIR, Archive, spread_out
 from .calibration import LEAST_DOF
-from .emulators import target_of
+from .emulators import gap_emulator, target_of
 
 TEMPERING = 0.6  # the power of the posterior that particles follow, so that they reach past the tails
 PARTICLES = 500  # as many as a dense covariance allows
@@ -64,7 +64,7 @@ class Refinement:
         space = archive.problem.space
         target = target_of(archive, emulator, around=archive.full[archive.within(1)])
         optima = _optima(archive, target, rng)
-        target = expand(target, optima, rng)
+        target = replace(expand(target, optima, rng), gaps=gap_emulator(archive, target.centre))
         widened = Widened.at(target, emulator, optima[0])
         count = int(max(1500, 150 * space.size) * target.effort)
         proposal = Proposal.around(target, optima, rng, 64)
@@ -183,7 +183,7 @@ class Refinement:
     def gaps_are_open(self) -> bool:
         """Whether the output in a gap of the data needs more runs, and is still worth them."""
         archive = self.archive
-        if archive.problem.likelihood.observed.all() or archive.within(FAIR).sum() > GAP_RUNS * (archive.d + 1):
+        if self.target.gaps is None or archive.within(FAIR).sum() > GAP_RUNS * (archive.d + 1):
             return False
         order = np.argsort(-self.weights)
         points = self.points[order]
@@ -230,6 +230,8 @@ class Refinement:
     def _gains(self, pending: Array) -> Array:
         """How much a run at each candidate would lower the variances of the worst statistics, (m,)."""
         n = len(self.points)
+        if self.accurate and self.gaps_are_open:
+            return self._gains_in_gaps(pending)
         covariances = self.emulator.covariances_after(pending, self.candidates) if len(pending) else self._covariances
         loads, variances = self._statistics
         worst = np.argsort(-variances)[:WORST_STATISTICS]
@@ -238,12 +240,21 @@ class Refinement:
         gains = np.zeros(len(self.candidates))
         for covariance, pull, power, nugget in zip(covariances, self._pulls, powers, self.emulator.gp.nuggets):
             everywhere = self.weights @ covariance[:n] ** 2
-            if self.accurate and self.gaps_are_open:
-                gains += variance_removed(everywhere, covariance, nugget)
-                continue
             squares = (((loads[:, None] * pull.T[:64]).reshape(-1, n) @ covariance[:n]) ** 2).sum(axis=0)
             squares += 2 * self._misfit_weight**2 * self.added_misfit * power * everywhere
             gains += variance_removed(squares, covariance, nugget)
+        return gains
+
+    def _gains_in_gaps(self, pending: Array) -> Array:
+        """The same for the mean variance of the outputs that have no datum."""
+        assert self.target.gaps is not None
+        gp = self.target.gaps.gp
+        covariances = self.target.gaps.covariances_after(pending, self.candidates)
+        gains = np.zeros(len(self.candidates))
+        for covariance, amplitude, nugget in zip(covariances, gp.amplitudes, gp.nuggets):
+            gains += amplitude * variance_removed(
+                self.weights @ covariance[: len(self.points)] ** 2, covariance, nugget
+            )
         return gains
 
     def propose(self, pending: Array) -> Array:

@@ -195,10 +195,10 @@ class Survey:
         turn = number % 4  # each guide may mislead, so they take turns
         if turn == 1 and len(promises := self._promises(pending)):
             return promises[np.argmin(self._excess(promises))]
-        if turn in (1, 2) and best and len(valley := self._along_valley(best, pending, rng)):
+        if turn == 2 and best and len(valley := self._along_valley(best, pending, rng)):
             return valley[rng.integers(1 + len(valley) // 3)]
         draws = landscape.draw(1500, rng)
-        if turn != 0 and rng.random() < landscape.poorness:
+        if turn >= 2 and rng.random() < landscape.poorness:
             score = resemblance(landscape, self.runs, draws) + rng.gumbel(size=len(draws))
             score[self._novelty(draws, pending) < 0.02] = -np.inf
             alike = draws[np.argsort(-score)[:20]]

@@ -84,9 +84,11 @@ def decades(problem: Problem, good: Array, tried: Array) -> Iterator[Array]:
         lowest = good[good[:, axis].argmin()]
         unit = lowest[axis]
         starts_at_zero = not parameter.log and 0 <= parameter.low < unit / 10 * parameter.span
-        below = (tried[:, axis] > 0) & (tried[:, axis] < unit / 3)
+        image = _moved(lowest, [axis], [unit / 10])
+        beside = problem.space.distance(tried, image[None])[:, 0] < ON_BOUND + unit / 3
+        below = beside & (tried[:, axis] > 0) & (tried[:, axis] < unit / 3)
         if starts_at_zero and np.ptp(good[:, axis]) > FLAT and unit > LAST_DECADE and not below.any():
-            yield from _allowed(problem, [_moved(lowest, [axis], [unit / 10])])
+            yield from _allowed(problem, [image])
 
 
 def _allowed(problem: Problem, images: list[Array]) -> Array:

@@ -8,12 +8,13 @@ from ..inference import FAILING_LIMIT, MEND_THE_MODEL, SHARE_LIMIT, Check
 from ..problem import Array
 from .archive import FAIR
 from .assessment import Assessment
-from .basins import UNSEEN_LIMIT
+from .basins import UNSEEN_LIMIT, Census
 from .failures import LEAST_REGION
 from .refinement import Refinement
 
 SHARE_DECAY = 4  # the share falls about as this power of the runs near the posterior
 NOISY_DECAY = 0.7  # the same for a noisy simulator
+CALLS_A_DESCENT = 2  # until there are some to go by: with an emulator to guide it, most need no more
 RUGGED = 0.5  # poorness, and the share of descents that end alone, from which no end of the search is in sight
 
 
@@ -28,15 +29,16 @@ def calls_to_refine(refinement: Refinement) -> int:
     return math.ceil(max(near * (growth - 1), 2 * archive.d + 4 - near, refinement.untested_ends.sum() / 2, 1))
 
 
-def calls_to_search(assessment: Assessment) -> int:
+def calls_to_search(assessment: Assessment, census: Census) -> int:
     """About how many more calls the descents need, if they find nothing new."""
-    census = assessment.census
-    lengths = [len(trail.entries) for trail in assessment.trails[1:]]
-    each = (sum(lengths) + assessment.archive.d + 2) / (len(lengths) + 1)
     if assessment.local:
-        return math.ceil(each * census.unfinished)
-    needed = census.surprises / UNSEEN_LIMIT - 2 - census.descents
-    return math.ceil(each * max(needed, census.unfinished, 0))
+        return (assessment.archive.d + 2) * census.unfinished
+    lengths = [len(trail.entries) for trail in assessment.trails[1:]]
+    each = (sum(lengths) + CALLS_A_DESCENT) / (len(lengths) + 1)
+    lasting = census.surprises
+    if not census.is_lost:  # the next descent that ends in the best basin takes that off the count
+        lasting = min(lasting, 1 + census.poorness / 2 + census.descents * UNSEEN_LIMIT)
+    return math.ceil(each * max(lasting / UNSEEN_LIMIT - 2 - census.descents, census.unfinished, 0))
 
 
 def _place(assessment: Assessment, point: Array) -> str:
@@ -69,15 +71,17 @@ def outlook_of_refinement(assessment: Assessment) -> tuple[int, str]:
     return calls, f"{finding} {_more(calls, assessment)}"
 
 
-def outlook_of_search(assessment: Assessment, refine: bool) -> tuple[int | None, str]:
-    """The same while the search goes on, with an allowance for refinement if that is to follow."""
+def outlook_of_search(assessment: Assessment, census: Census | None, refine: bool) -> tuple[int | None, str]:
+    """The same while the search goes on, with an allowance for refinement if that is to follow.
+
+    There is no `census` during the first runs.
+    """
     archive = assessment.archive
-    refinement = max(3 * archive.d + 4 - archive.within(FAIR).sum(), 1) if archive.has_fit else 3 * archive.d + 4
+    refinement = max(3 * archive.d + 2 - (archive.within(FAIR).sum() if archive.has_fit else 0), 1)
     calls = int(refinement) if refine else 1
-    if not archive.ready:
+    if census is None:
         calls += 4 * (archive.d + 1)
         return calls, f"The search has hardly begun. {_more(calls, assessment)}"
-    census = assessment.census
     if census.poorness > RUGGED and len(census.minima) > 3 and census.surprises > RUGGED * census.descents:
         return None, (
             f"The best fit is poor, and the descents end in {len(census.minima)} different minima, so a better one "
@@ -87,8 +91,8 @@ def outlook_of_search(assessment: Assessment, refine: bool) -> tuple[int | None,
     if census.unfinished:
         finding = f"A descent is still under way, towards {_place(assessment, assessment.unfinished[0][1].point)}."
     else:
-        finding = f"Too few descents have looked for other modes: {_tally(assessment)}."
-    calls += calls_to_search(assessment)
+        finding = f"Too few descents have looked for other modes: {_tally(census)}."
+    calls += calls_to_search(assessment, census)
     return calls, f"{finding} {_more(calls, assessment)}"
 
 
@@ -98,24 +102,24 @@ def _surrogate_error(assessment: Assessment) -> Check:
     return Check.of("surrogate error", refinement.share, SHARE_LIMIT, remedy, "fail", bad=not refinement.accurate)
 
 
-def _tally(assessment: Assessment) -> str:
-    minima = assessment.census.minima
+def _tally(census: Census) -> str:
+    minima = census.minima
     total = sum(np.count_nonzero(minimum.weights) for minimum in minima)
     here = sum(np.count_nonzero(minimum.weights) for minimum in minima if minimum.matters)
-    return f"{here} of {total} independent descents ended here"
+    return f"{here} of {total} independent descents ended here" if total else "no independent descent has ended yet"
 
 
 def _evidence(assessment: Assessment) -> str:
     if assessment.local:
         return "The search was local: other basins than those of the starts were not looked for."
     if assessment.unseen == assessment.census.unseen:
-        return f"{_tally(assessment)}."
+        return f"{_tally(assessment.census).capitalize()}."
     vouched = f"surrogate of the whole box vouches for {1 - assessment.survey.unvouched:.0%} of all descents."
-    return f"{_tally(assessment)}, and a {vouched}" if assessment.census.descents else f"A {vouched}"
+    return f"{_tally(assessment.census)}, and a {vouched}" if assessment.census.descents else f"A {vouched}"
 
 
 def _search(assessment: Assessment) -> Check:
-    remedy = outlook_of_search(assessment, refine=not assessment.refinement.accurate)[1]
+    remedy = outlook_of_search(assessment, assessment.census, refine=not assessment.refinement.accurate)[1]
     if assessment.unseen <= UNSEEN_LIMIT and assessment.lead is not None:
         place = _place(assessment, assessment.lead)
         remedy = f"A fit as good or better may lie at {place}. {_more(assessment.archive.d + 1, assessment)}"

@@ -1,7 +1,7 @@
 """The log posterior on the unit cube: the one place where a simulator's outputs meet the data."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
 
@@ -91,6 +91,7 @@ class Target:
     centre: Array
     reduced: JointReduced | None  # a short cut from the weights to z and rest
     physical: bool = False
+    gaps: Emulator | None = field(default=None, kw_only=True)  # a better one for the channels that have no datum
 
     @classmethod
     def of(cls, problem: Problem, observer: Observer, forward: Forward, around: Array | None = None) -> "Target":
@@ -131,10 +132,24 @@ class Target:
 
     def channels(self, points: Array) -> Array:
         """What the data are compared with, (n, C)."""
-        return self.observer(self.forward.outputs(points[:, : self.d]), points)
+        channels = self.observer(self.forward.outputs(points[:, : self.d]), points)
+        if self.gaps is None:
+            return channels
+        return np.where(self.problem.likelihood.observed, channels, self._in_gaps.channels(points))
+
+    @property
+    def _in_gaps(self) -> "Target":
+        assert self.gaps is not None
+        return Target(self.problem, self.observer, self.gaps, self.centre, None)
 
     def channel_errors(self, points: Array) -> Array:
         """The standard deviations (n, C) that an emulator's error gives `channels`."""
+        errors = self._forward_errors(points)
+        if self.gaps is None:
+            return errors
+        return np.where(self.problem.likelihood.observed, errors, self._in_gaps.channel_errors(points))
+
+    def _forward_errors(self, points: Array) -> Array:
         emulator = self.forward
         if not isinstance(emulator, Emulator):
             return np.zeros((len(points), len(self.problem.likelihood.target)))

@@ -9,6 +9,7 @@ from ..problem import Array, Parameter
 from .kernel import Frame
 
 MARGIN = 0.01  # of the range: how far outside a bound of 0 the magnitude is measured from
+LEAST_MARGIN = 1e-4  # it shrinks if the place of interest is nearer to 0, as for a rate of 2 on [0, 1000]
 
 
 @dataclass(frozen=True)
@@ -26,14 +27,16 @@ class InputMap:
     centre: Array
 
     @classmethod
-    def of(cls, parameters: Sequence[Parameter], centre: Array) -> "InputMap":
-        """For the slow parameters, around a point."""
+    def of(cls, parameters: Sequence[Parameter], focus: Array, centre: Array) -> "InputMap":
+        """For the slow parameters, fine enough for the point `focus`, and with periods laid around `centre`."""
         periodic = np.array([p.periodic for p in parameters])
         log = np.array([p.log for p in parameters])
         span = np.array([p.span for p in parameters])
         low = np.array([p.low for p in parameters]) / span
         high = np.array([p.high for p in parameters]) / span
-        zero = np.select([low >= 0, high <= 0], [-np.maximum(low, MARGIN), 1 - np.minimum(high, -MARGIN)], -1)
+        from_zero = np.where(low >= 0, focus, 1 - focus)
+        margin = np.where(from_zero > 0, from_zero.clip(LEAST_MARGIN, MARGIN), MARGIN)
+        zero = np.select([low >= 0, high <= 0], [-np.maximum(low, margin), 1 - np.minimum(high, -margin)], -1)
         return cls(log | periodic, np.where(periodic, 1, span), zero, periodic, centre)
 
     def __call__(self, points: Array) -> Array:

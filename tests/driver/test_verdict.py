@@ -125,7 +125,7 @@ def test_a_derived_quantity_has_a_share_of_its_own(seed):
 
     problem = rk.Problem(PROBLEM.parameters, 2 * X, rk.Gaussian(0.1))
     post = run(noisy, problem, budget=60, seed=seed).posterior(8000).derive(both=lambda p: p["a"] + p["b"])
-    share = post.summary()["surrogate share"]["both"]
+    share = post.summary()["surrogate_share"]["both"]
     error = abs(post["both"].mean() - 2) / (0.1 / np.linalg.norm(X))
     assert error < 4 * share + 0.04
     assert share < 0.06 or not post.converged
