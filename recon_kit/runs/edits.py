@@ -17,6 +17,7 @@ FEWEST_REPEATS = 16  # that may be spent on a noisy simulator. Else 2 for each s
 MOST_REPEATS = 64  # up to enough to resolve 0.5 sd when its noise is 0.3 sigma
 NEAR = 10  # times the cost of the posterior's edge. Further out, an edit may act quite differently
 FEWEST_NEAR = 4  # runs that count as near in any case, to average the noise of the stored outputs
+REPEATS_EACH = 3  # of a near run. Then the noise of its stored output dominates, so the next best run counts as near
 PLANE_RUNS = 12  # beyond two a parameter, for a plane through the outputs and their scatter about it
 ROUNDING = 1e-5  # of the output: what another machine or compiler may change, in single precision
 ROUNDING_SIGMA = 0.01  # the most that this may be in a typical channel, in sigma
@@ -108,7 +109,8 @@ class EditCheck:
         if self._changes and not self._noise_is_harmless:
             # Each run is repeated twice, which measures the noise. Further runs then average that of the stored ones.
             halfway = [row for row in working if len(self._changes.get(row, ())) == 1]
-            near = [row for row in working if row < FEWEST_NEAR or self._excess[row] <= NEAR * self._range]
+            count = max(FEWEST_NEAR, sum(map(len, self._changes.values())) // REPEATS_EACH)
+            near = [row for row in working if row < count or self._excess[row] <= NEAR * self._range]
             return min(halfway or near or working, key=lambda row: len(self._changes.get(row, ())))
         if untried := [row for row in self._required if row not in tried | self._failed]:
             return untried[0]

@@ -107,6 +107,22 @@ def test_a_crowd_of_runs_that_differ_only_by_noise_hides_no_edit():
         check(study, partial(model, offset=0.5 * 0.00447))  # half an sd of a
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_runs_further_out_average_the_noise_when_few_lie_in_the_posterior(seed):
+    """The stored noise of the 4 runs inside hides half an sd, however often they are repeated."""
+    rng = np.random.default_rng(seed)
+
+    def model(p, offset=0):
+        return line(p) + offset + rng.normal(0, 0.03, 21)
+
+    study = rk.Study(PROBLEM, None)
+    for a, b in [*rng.normal([1, 2], 0.03, (4, 2)), *rng.uniform([1.2, 2.2], 3, (36, 2))]:
+        study.add({"a": a, "b": b}, model({"a": a, "b": b}))
+    check(study, model)
+    with pytest.raises(ValueError, match="model has changed"):
+        check(study, partial(model, offset=0.5 * 0.1 / np.sqrt(21)))  # half an sd of a, with b held
+
+
 @pytest.mark.parametrize("shared", [0, 0.1])
 def test_noise_is_told_from_an_edit_of_half_an_sd(shared):
     """LINE's a has an sd of 0.042. Its runs are imported, so that many seeds cost little."""
