@@ -241,6 +241,14 @@ def test_an_editor_saves_the_file_while_it_is_open(path, resaved):
     assert states(journal.finished) == [(1, "failed"), (0, "ok"), (2, "ok"), (3, "ok")]
 
 
+@pytest.mark.parametrize("content", [FIXTURE, VERSION_2], ids=["version 1", "version 2"])
+def test_a_journal_saved_with_cr_alone_opens_whole_and_survives_an_ask(content, path):
+    path.write_bytes(content.replace(b"\n", b"\r"))
+    journal = Journal(path)
+    journal.ask(dict.fromkeys(journal.names, 1))
+    assert states(Journal(path).runs) == list(enumerate(["ok", "failed", "ok", "pending", "pending"]))
+
+
 def test_old_runs_never_enter_a_new_journal_at_the_same_path(path):
     old = load(path)
     old.ask(POINT)

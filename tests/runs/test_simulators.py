@@ -12,6 +12,7 @@ import traceback
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import decay as d
 import numpy as np
 import psutil
 import pytest
@@ -25,6 +26,7 @@ from line import (
     X,
     assert_line,
     assert_posterior,
+    cautions,
     line,
     quadrature,
     run,
@@ -456,10 +458,29 @@ def test_jacobians_of_some_runs_and_of_a_fixed_parameter():
     assert_line(run(model, PROBLEM.replace(parameters=BOUNDS | {"k": 1})).posterior())
 
 
-@pytest.mark.parametrize("slope", [X * np.nan, -X, 2 * X], ids=["nan", "sign", "factor"])
-def test_a_bad_jacobian_gives_no_wrong_answer(slope):
-    post = run(lambda p: rk.Output(line(p), {"a": np.ones(21), "b": slope}), budget=40).posterior()
-    assert not post.converged or post["b"].std() == pytest.approx(0.07208, rel=0.07), post
+def test_derivatives_that_are_nan_are_passed_over():
+    assert_line(run(lambda p: rk.Output(line(p), {"a": np.ones(21), "b": X * np.nan}), budget=40).posterior())
+
+
+@pytest.mark.parametrize("factor", [-1, 2])
+def test_a_wrong_jacobian_is_named_and_set_aside(factor):
+    post = run(lambda p: rk.Output(line(p), {"a": np.ones(21), "b": factor * X}), budget=40).posterior()
+    assert_line(post)
+    assert "derivatives by b, which were set aside" in cautions(post)["derivatives"]
+
+
+def test_a_jacobian_that_was_wrong_for_40_runs_is_mended(path):
+    def model(p, factor=1):
+        f = d.decay(p)
+        return rk.Output(f, {"a": np.exp(-d.T / p["tau"]), "tau": factor * f * d.T / p["tau"] ** 2})
+
+    study = rk.Study(d.PROBLEM, path)
+    for _ in range(10):
+        for job in study.ask(4):
+            study.tell(job.id, model(job.params, factor=2))
+    post = run(model, d.PROBLEM, path, budget=60).posterior()
+    assert_posterior(post, d.MOMENTS)
+    assert "derivatives by tau, which were set aside" in cautions(post)["derivatives"]
 
 
 @pytest.mark.parametrize(("jacobian", "cause"), [({"c": X}, "'c'"), ({"b": X[:4]}, "derivative by b")])
