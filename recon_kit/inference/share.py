@@ -16,6 +16,7 @@ TAIL_LEVEL = 0.975
 TAIL_WEIGHT = 0.4  # a tail's quantile may be 2.5 times further off than a central one
 TAIL_SOFTNESS = 0.25  # in sd: a sharp edge would hang on few particles
 FURTHEST = 3.5  # sd: a rare particle further out must not decide the mean and the width
+WIDEST = 1.0  # a variance of the emulator that widens: more would draw the particles to wherever it is ignorant
 SECANT = 0.01  # error levels: the change of output over which the residuals' response is measured
 MINOR_DIRECTION = 0.003  # of the largest error's size
 
@@ -62,6 +63,7 @@ class Widened:
 
     def _log_density(self, points: Array) -> Array:
         log_p, along, variances = self.parts(points)
+        variances = np.minimum(variances, WIDEST)
         return log_p + (along**2 * variances / (1 + variances) - np.log1p(variances)).sum(axis=1) / 2
 
     def __call__(self, points: Array) -> Array:
