@@ -8,7 +8,7 @@ from itertools import compress
 import numpy as np
 
 from ..inference import Tabulated, Target, cost_range, differences, holding, is_lost, minimize, misfits, poorness
-from ..inference.misfit import Misfit
+from ..inference.misfit import MOSTLY_SIGNAL, Misfit
 from ..problem import Array, Observer, Problem, in_blocks
 from ..runs.outputs import failure
 from ..runs.records import Run
@@ -199,6 +199,11 @@ class Archive:
     def is_lost(self) -> bool:
         """Whether the best run is probably far from the best fit."""
         return any(map(is_lost, self.misfits(self.best)))
+
+    @cached_property
+    def is_mostly_signal(self) -> bool:
+        """Whether the best run's residuals are."""
+        return any(misfit.excess > MOSTLY_SIGNAL for misfit in self.misfits(self.best))
 
     @cached_property
     def scale(self) -> Array:

@@ -13,6 +13,8 @@ from .emulators import reach
 from .refinement import Refinement
 
 UNSEEN_LIMIT = 1 / 6  # which four descents reach if they all end alike
+DOUBT = 0.5  # surprises that a poor fit adds: it then takes 7 descents
+SIGNAL_DOUBT = 2.0  # if its residuals are mostly signal: 16 descents
 FAR = 0.3  # a distance: a descent that had less far to go counts for less
 FLOOR = 0.1  # a poor minimum always counts a little, as a sign that the landscape has many
 STALL = 0.05  # of the stake: a step that promises less is not taken
@@ -40,6 +42,7 @@ class Census:
     unfinished: int
     poorness: float
     is_lost: bool
+    is_mostly_signal: bool  # whether the best fit's residuals are
 
     @property
     def descents(self) -> float:
@@ -47,20 +50,25 @@ class Census:
         return sum(sum(minimum.weights) for minimum in self.minima)
 
     @property
+    def prior(self) -> float:
+        """Laplace's one surprise, and more for a poor fit, which may be a false minimum."""
+        return 1 + self.poorness * (SIGNAL_DOUBT if self.is_mostly_signal else DOUBT)
+
+    @property
     def surprises(self) -> float:
         """How many of the descents should be taken as signs of what is not yet known.
 
         Those that found a minimum alone are. A poor minimum counts as far as the best fit is poor too, and the best
-        basin small. To them we add a prior: one for each mode, since modes come in families, and more for a poor fit.
+        basin small. To them we add the prior, and one for each further mode, since modes come in families.
         """
         if not self.minima:
-            return 1 + self.poorness / 2
+            return self.prior
         elsewhere = 1.0 if self.is_lost else 1 - sum(self.minima[0].weights) / (self.descents + 1)
         poor = max(self.poorness * elsewhere**2, FLOOR)
         alone = [minimum for minimum in self.minima if np.count_nonzero(minimum.weights) == 1]
         found = sum(sum(minimum.weights) * (1 if minimum.matters else poor) for minimum in alone)
         modes = 0 if self.is_lost else sum(minimum.matters and any(minimum.weights) for minimum in self.minima)
-        return found + max(modes, 1) + self.poorness / 2
+        return self.prior + found + max(modes - 1, 0)
 
     @property
     def unseen(self) -> float:
@@ -76,22 +84,28 @@ def _stake(trail: Trail) -> float:
     return whole if archive.is_lost else min(whole, descent.cost - archive.cost.min())
 
 
+def _is_given_up(trail: Trail) -> bool:
+    """Whether a descent gains too slowly. While all fits are bad, every other start must also look promising."""
+    descent = trail.descent
+    d = descent.archive.d
+    costs = np.array([entry.cost for entry in trail.entries])
+    patience = d + PATIENCE
+    if trail.number == 0:
+        costs = np.minimum.accumulate(costs)[d:]  # its first runs were no steps
+    elif len(costs) == 1 and trail.number % 2 and descent.archive.is_lost and trail.rank > FOLLOWED:
+        return True
+    return len(costs) > patience and costs[:-patience].min() - descent.cost < PACE * _stake(trail)
+
+
 def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:
     """A descent's next step, or else the row where it ends: its own best, or another's that it is heading for."""
     descent = trail.descent
     space = landscape.problem.space
-    stake = _stake(trail)
-    costs = np.array([entry.cost for entry in trail.entries])
-    patience = landscape.d + PATIENCE
-    opening = landscape.d if trail.number == 0 else 0
-    if len(costs) > opening + patience and costs[:-patience].min() - descent.cost < PACE * stake:
-        return descent.centre
     then = descent.archive
-    if descent.centre != then.best and then.within(1)[descent.centre] and not then.is_lost:
+    has_arrived = descent.centre != then.best and then.within(1)[descent.centre] and not then.is_lost
+    if has_arrived or _is_given_up(trail):
         return descent.centre
-    if len(costs) == 1 and descent.archive.is_lost and trail.number % 2 and trail.rank > FOLLOWED:
-        return descent.centre
-    step = descent.step(max(1.0, STALL * stake))
+    step = descent.step(max(1.0, STALL * _stake(trail)))
     if step is None:
         return descent.centre
     distance = space.distance(landscape.points, step.point[None])[:, 0]
@@ -150,7 +164,7 @@ def take_census(
         Minimum(leader, [weight for row, weight in ends if leaders[row] == leader], bool(matters[leader]))
         for leader in dict.fromkeys(leaders.values())
     ]
-    return Census(minima, len(trails) - len(ends), landscape.poorness, landscape.is_lost)
+    return Census(minima, len(trails) - len(ends), landscape.poorness, landscape.is_lost, landscape.is_mostly_signal)
 
 
 def _leaders(

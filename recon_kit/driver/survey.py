@@ -198,7 +198,7 @@ class Survey:
         if turn == 2 and best and len(valley := self._along_valley(best, pending, rng)):
             return valley[rng.integers(1 + len(valley) // 3)]
         draws = landscape.draw(1500, rng)
-        if turn >= 2 and rng.random() < landscape.poorness:
+        if turn != 0 and rng.random() < landscape.poorness:
             score = resemblance(landscape, self.runs, draws) + rng.gumbel(size=len(draws))
             score[self._novelty(draws, pending) < 0.02] = -np.inf
             alike = draws[np.argsort(-score)[:20]]

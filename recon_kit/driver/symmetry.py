@@ -67,7 +67,7 @@ def mirrored(problem: Problem, mode: Array, good: Array) -> Array:
     for axis, parameter in enumerate(problem.space.parameters[problem.space.slow]):
         if parameter.low < 0 < parameter.high:
             images.append(_moved(mode, [axis], [parameter.to_unit(-parameter.from_unit(mode[axis]))]))
-        if not parameter.periodic:  # or it may be an angle that was not declared so
+        if not parameter.periodic and not parameter.log:  # it may be an angle that was not declared so
             for bound in (0, 1):
                 run = good[np.abs(good[:, axis] - bound).argmin()]
                 if abs(run[axis] - bound) < ON_BOUND:

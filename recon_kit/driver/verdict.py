@@ -37,7 +37,7 @@ def calls_to_search(assessment: Assessment, census: Census) -> int:
     each = (sum(lengths) + CALLS_A_DESCENT) / (len(lengths) + 1)
     lasting = census.surprises
     if not census.is_lost:  # the next descent that ends in the best basin takes that off the count
-        lasting = min(lasting, 1 + census.poorness / 2 + census.descents * UNSEEN_LIMIT)
+        lasting = min(lasting, census.prior + census.descents * UNSEEN_LIMIT)
     return math.ceil(each * max(lasting / UNSEEN_LIMIT - 2 - census.descents, census.unfinished, 0))
 
 
