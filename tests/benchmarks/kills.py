@@ -29,8 +29,14 @@ def work(path, seed, pipe):
         time.sleep(CALL_SECONDS)
         return case.model(p)
 
+    def report(status):
+        if status.calls > stored:  # the check for an edited model reports too
+            pipe.send(status.calls)
+
     pipe.send(None)
-    rk.Study(case.problem, path, seed=seed).run(model, FULL_BUDGET, progress=lambda s: pipe.send(s.calls))
+    study = rk.Study(case.problem, path, seed=seed)
+    stored = len(study.journal.finished)
+    study.run(model, FULL_BUDGET, progress=report)
 
 
 def kill_one(path, seed, rng):

@@ -35,7 +35,7 @@ def start_script(body, *arguments):
 # Failures
 
 
-@pytest.mark.parametrize("workers", [1, 8, 16, 32])
+@pytest.mark.parametrize("workers", [1, 2, 4, 8, 16, 32])
 def test_quick_failures_in_half_of_the_box_do_not_condemn_a_slow_model(workers):
     finished = []
 
