@@ -1,5 +1,6 @@
 """A problem and the journal of its simulator's runs."""
 
+import math
 import sys
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -20,13 +21,15 @@ from .inference import Check, Posterior
 from .problem import Problem, single_threaded
 from .problem.display import Card, Displayed
 from .runs import adoption, outputs
-from .runs.calls import Model
+from .runs.calls import Model, Outcome
 from .runs.cluster import NoWorkerError
+from .runs.coarse import COARSE_COST, CoarseLedger, checked_cost
 from .runs.journal import MAX_RUNS, Journal
 from .runs.ledger import Ledger
 from .runs.loop import Loop
+from .runs.outputs import Failure
 from .runs.program import Program
-from .runs.records import Params, Run
+from .runs.records import Level, Params, Run
 from .runs.recovery import Recovery
 from .runs.repeats import Repeats
 from .runs.workers import Pool
@@ -51,6 +54,15 @@ class Status:
     remaining: int | None = None  # about how many more calls the goal takes, if that can be told
     advice: str = ""  # what is missing
     repeats: int = 0  # calls of this Study outside the budget, to check the model
+    coarse_calls: int = 0  # of a coarse model; the other counts are of the fine one
+    coarse_spent: float = 0.0  # what those have cost, in fine calls
+    coarse_bias: float | None = None  # once done, by how many sd the coarse model alone would have been off
+    coarse: str = ""  # that in words, or why it was dropped
+
+    @property
+    def spent(self) -> float:
+        """Of the budget."""
+        return self.calls + self.coarse_spent
 
     def __str__(self) -> str:
         parts = [self.stage]
@@ -60,7 +72,9 @@ class Status:
             parts.append(f"{self.failures} failed")
         if self.repeats:
             parts.append(f"{self.repeats} repeated to check the model")
-        return ", ".join(parts)
+        if self.coarse_calls:
+            parts.append(f"{self.calls} fine and {self.coarse_calls} coarse calls")
+        return ". ".join(filter(None, [", ".join(parts), self.coarse.removesuffix(".")]))
 
 
 class Study(Displayed):
@@ -90,6 +104,8 @@ class Study(Displayed):
         self.journal = journal
         self._ledger = Ledger(problem, journal)
         self._repeats = Repeats(self._ledger, self._fits)
+        self._coarse = CoarseLedger(problem, journal)
+        self._coarse_repeats = Repeats(self._coarse, partial(self._fits, "coarse"))
         self._lock = threading.RLock()
         self._stop = threading.Event()
         self._running = False
@@ -125,12 +141,31 @@ class Study(Displayed):
         """Catch up with the journal, and keep other threads out meanwhile."""
         with self._lock, single_threaded():
             self.journal.refresh()
-            self._pilot.update(self._ledger.finished, self._ledger.pending)
+            self._pilot.update(self._ledger.finished + self._coarse.finished, self._pending)
             yield self._pilot
 
-    def _fits(self) -> list[Fit]:
+    def _fits(self, level: Level = "fine") -> list[Fit]:
         with self._current() as pilot:
-            return pilot.fits()
+            return pilot.fits(level)
+
+    @property
+    def _pending(self) -> list[Run]:
+        return sorted(self._ledger.pending + self._coarse.pending, key=lambda run: run.id)
+
+    def _ledger_of(self, id: int) -> Ledger:
+        with suppress(ValueError):  # either ledger refuses an unknown id
+            return self._coarse if self.journal[id].level == "coarse" else self._ledger
+        return self._ledger
+
+    def _offer(self, goal: str, coarse_cost: float | None) -> None:
+        """Set the goal, and the cost of a coarse call if there can be any."""
+        if coarse_cost is not None and goal == "explore":
+            raise ValueError('a coarse model serves the goals "posterior" and "map": to explore, leave it out')
+        with self._current() as pilot:
+            pilot.aim(goal)
+            pilot.offer(coarse_cost)
+            if coarse_cost is not None:
+                self._coarse.price(coarse_cost)
 
     # The loop by hand
 
@@ -144,17 +179,20 @@ class Study(Displayed):
     def pending(self) -> list[Run]:
         """The runs that were asked for and not yet told, also those from before a restart."""
         self.journal.refresh()
-        return self._ledger.pending
+        return self._pending
 
-    def ask(self, n: int = 1, *, goal: str | None = None) -> list[Run]:
+    def ask(self, n: int = 1, *, goal: str | None = None, coarse_cost: float | None = None) -> list[Run]:
         """n new points to simulate, each with `id` and `params`, chosen with the pending ones in mind.
 
+        With a `coarse_cost`, each has a `level`, "fine" or "coarse", which says which model to call.
         While the stored outputs await confirmation for data with another x, it gives one stored run to repeat.
         """
         n = _count("n", n, 0)
         self.journal.check_limit(n)
         with self._current() as pilot:
-            pilot.aim(goal or pilot.goal)
+            self._offer(goal or pilot.goal, None if coarse_cost is None else checked_cost(coarse_cost))
+            if self._coarse.doubt():  # cheaper to make anew than to confirm by hand
+                self._coarse.set_aside()
             if self._ledger.doubt():
                 return self._repeats.ask()[:n]
             return [self._ask() for _ in range(n)]
@@ -162,7 +200,7 @@ class Study(Displayed):
     def _ask(self) -> Run:
         with self._current() as pilot:
             request = pilot.take()
-            return self._ledger.callable(self.journal.ask(request.params, request.descent))
+            return self._ledger.callable(self.journal.ask(request.params, request.descent, request.level))
 
     def tell(self, id: int, output: Any, duration: float | None = None) -> None:
         """Record a run's output, or an `Output`. NaN or a sentinel where the data look makes it a failed run."""
@@ -170,7 +208,7 @@ class Study(Displayed):
             self._repeats.tell(id, output)
             return
         self._refuse_to_mix()
-        self._ledger.tell(id, output, duration)
+        self._ledger_of(id).tell(id, output, duration)
 
     def fail(self, id: int, reason: str) -> None:
         """Record that a run gave no output."""
@@ -204,35 +242,56 @@ class Study(Displayed):
         timeout: float | None = None,
         progress: bool | Callable[[Status], Any] = True,
         verify: bool = True,
+        coarse: Model | None = None,
+        coarse_cost: float = COARSE_COST,
     ) -> "Study":
         """Call `model` until `goal` is reached or the journal holds `budget` runs.
 
         `goal` is "posterior", "map" or "explore" (the whole prior). `workers` calls run at once, in processes
         of our own or on `executor`, and one fails after `timeout` seconds. `progress` is a bar, or a function
         that gets each `Status`. With `verify`, stored runs are first repeated to catch an edited model.
+
+        `coarse` is a cheaper version of the model with the same outputs, each of whose runs counts `coarse_cost`
+        against the budget. It does the search and shapes the surrogate, but the result is that of `model`.
         """
         if not callable(model):
             raise TypeError(f"model must be a function of the parameters, not {type(model).__name__}")
+        if coarse is not None and not callable(coarse):
+            raise TypeError(f"coarse must be a function of the parameters, not {type(coarse).__name__}")
+        coarse_cost = checked_cost(coarse_cost)
         if timeout is not None and not timeout > 0:
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
         budget = min(_count("budget", budget, 1), MAX_RUNS)
         workers = _count("workers", workers, 1)
-        if isinstance(model, Program):
-            model.check(self.problem.names, self.problem.fixed)
+        for program in (model, coarse):
+            if isinstance(program, Program):
+                program.check(self.problem.names, self.problem.fixed)
 
         with self._turn():
             with self._current() as pilot:
-                pilot.aim(goal)
+                self._offer(goal, None if coarse is None else coarse_cost)
                 pilot.retry()
             self._ledger.check_room(1)
             with (
-                closing(Pool(model, workers, executor, timeout, stop=self._stop)) as pool,
+                closing(Pool(model, workers, executor, timeout, self._stop, coarse)) as pool,
                 self._reporter(progress, budget) as report,
             ):
+                coarse_in_doubt = self._coarse.doubt()  # first, as confirming the fine runs would end it
                 if verify or self._ledger.doubt():
                     self._repeats.verify(model, pool, self._stop, report)
-                self._make_calls(pool, budget, report)
+                if coarse_in_doubt or (coarse is not None and not self._coarse.usable and self._coarse.finished):
+                    self._coarse.set_aside()
+                if coarse is not None and verify:
+                    self._verify_coarse(coarse, pool, report)
+                prices: dict[Level, float] = {"fine": 1} if coarse is None else {"fine": 1, "coarse": coarse_cost}
+                self._make_calls(pool, budget, prices, report)
         return self
+
+    def _verify_coarse(self, coarse: Model, pool: Pool, report: Callable[[], Any]) -> None:
+        """An edited coarse model costs only its own runs, which are made anew."""
+        if not self._coarse_repeats.holds(coarse, pool, self._stop, report):
+            self._coarse.set_aside()
+            self._coarse_repeats.verify(coarse, pool, self._stop, report)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:
@@ -248,26 +307,33 @@ class Study(Displayed):
             finally:
                 self._running = False
 
-    def _make_calls(self, pool: Pool, budget: int, report: Callable[[], Any]) -> None:
-        """First the pending runs, then new ones."""
+    def _make_calls(self, pool: Pool, budget: int, prices: Mapping[Level, float], report: Callable[[], Any]) -> None:
+        """First the pending runs, then new ones, at the levels that have a price."""
         with self._current() as pilot:
-            allowed = pilot.allowed(self._ledger.pending)  # those of an earlier problem may be forbidden now
-        recovery = Recovery(self.journal, allowed)
+            allowed = pilot.allowed(self._pending)  # those of an earlier problem may be forbidden now
+        recovery = Recovery(self.journal, [run for run in allowed if run.level in prices])
+
+        def record(id: int, outcome: Outcome) -> Failure | None:
+            return self._ledger_of(id).record(id, outcome)
 
         def ask() -> Run | None:
             self._ledger.check_room(pool.busy + 1)
             if run := recovery.resume():
                 return run
             with self._current() as pilot:
-                wanted = len(self._ledger.runs) < budget and not pilot.done and not pilot.stuck
-                return self._ask() if wanted else None
+                left = budget - len(self._ledger.runs) - self._coarse.spent(self.journal.runs) + 1e-9
+                if left < min(prices.values()) or len(self.journal) >= MAX_RUNS or pilot.done or pilot.stuck:
+                    return None
+                if left < prices[pilot.level] or (pilot.idle and pool.busy):
+                    return None
+                return self._ask()
 
         with recovery.attending():
-            recovery.deal_with_killers(pool, self._ledger.record, self._stop)
+            recovery.deal_with_killers(pool, record, self._stop)
             Loop(
                 pool,
                 ask,
-                tell=self._ledger.record,
+                tell=record,
                 report=report,
                 has_worked=lambda: bool(self._ledger.usable),
                 still_works=partial(self._repeats.still_works, pool, report),
@@ -288,18 +354,22 @@ class Study(Displayed):
             return
         from tqdm import tqdm
 
-        calls = self.status.calls
+        calls = math.ceil(self.status.spent)
         layout = "{n}/{total} calls |{bar:20}| {elapsed} {desc}"
         with tqdm(total=max(budget, calls), initial=calls, bar_format=layout, file=sys.stdout, mininterval=1) as bar:
 
             def report() -> None:
                 status = self.status
-                bar.total = max(budget, status.calls)
+                spent = math.ceil(status.spent)
+                bar.total = max(budget, spent)
                 bar.set_description_str(str(status), refresh=self._repeats.under_way)
-                bar.update(status.calls - bar.n)
+                bar.update(spent - bar.n)
 
             yield report
-            bar.set_description_str(self.status.stage if self.done else f"NOT CONVERGED. {self._missing()}")
+            ending = self.status.stage if self.done else f"NOT CONVERGED. {self._missing()}"
+            if self.status.coarse:
+                ending = f"{ending.removesuffix('.')}. {self.status.coarse}"
+            bar.set_description_str(ending)
 
     # Results
 
@@ -309,6 +379,12 @@ class Study(Displayed):
         runs = [run for run in self._ledger.finished if run.status != "pending"]
         failures = sum(bool(self._ledger.failure(run)) for run in runs)
         status = Status(len(runs), failures, repeats=self._repeats.count, **vars(self._pilot.progress))
+        if coarse := [run for run in self.journal.finished if run.level == "coarse" and run.status != "pending"]:
+            status = replace(status, coarse_calls=len(coarse), coarse_spent=self._coarse.spent(coarse))
+            if "budget above" in status.advice:
+                status = replace(
+                    status, advice=f"{status.advice} Add {math.ceil(status.coarse_spent)} for the coarse runs."
+                )
         if self._repeats.under_way:
             return replace(status, stage="checking the model")
         if doubt := self._ledger.doubt():
@@ -322,12 +398,16 @@ class Study(Displayed):
 
     @property
     def runs(self) -> "DataFrame":
-        """A row per run, by id: the parameters, status, reason of a failure, duration and -log posterior."""
+        """A row per run, by id: the parameters, status, reason of a failure, duration and -log posterior.
+
+        If there are coarse runs, the column `level` tells them from the fine ones.
+        """
         from pandas import DataFrame
 
         with self._current() as pilot:
-            runs = self._ledger.runs
-            costs = {id(fit.run.values): fit.cost for fit in pilot.fits()}  # a run may be renumbered
+            runs = self.journal.runs
+            fits = pilot.fits() + pilot.fits("coarse")
+            costs = {id(fit.run.values): fit.cost for fit in fits}  # a run may be renumbered
         reasons = [self._ledger.failure(run) for run in runs]
         columns: dict[str, Any] = {
             "status": ["failed" if reason else run.status for run, reason in zip(runs, reasons)],
@@ -335,6 +415,8 @@ class Study(Displayed):
             "duration": [run.duration for run in runs],
             "cost": [costs.get(id(run.values), np.nan) for run in runs],
         }
+        if any(run.level == "coarse" for run in runs):
+            columns["level"] = [run.level for run in runs]
         table = DataFrame([run.params for run in runs], [run.id for run in runs], self.journal.names)
         for name, values in columns.items():
             table[f"{name}_" if name in table else name] = values  # a parameter may have taken the name
@@ -372,15 +454,16 @@ class Study(Displayed):
         pending = len(self.pending)
         path = self.journal.path
         parts: list[Any] = [f"Journal: {path.name if path else 'in memory only'}. Goal: {self._pilot.goal}."]
-        if self._running or (self.status.calls and self.done):
+        if self._running or (self.status.spent and self.done):
             parts[0] += f" Status: {self.status}."
-        elif self.status.calls:
+        elif self.status.spent:
             parts.append(f"Not converged. {self._missing()}")
         with suppress(RuntimeError):  # no run has succeeded yet
             best = self.best
             parts.append([["", *best], ["best run", *(f"{value:.6g}" for value in best.values())]])
         status = self.status
-        return Card(f"Study: {status.calls} calls, {status.failures} failed, {pending} pending", parts)
+        calls = f"{status.calls} fine and {status.coarse_calls} coarse" if status.coarse_calls else status.calls
+        return Card(f"Study: {calls} calls, {status.failures} failed, {pending} pending", parts)
 
 
 def _count(name: str, value: Any, least: int) -> int:

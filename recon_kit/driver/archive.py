@@ -73,6 +73,11 @@ class Archive:
         scored = _scored(problem, observer, new) if observer else new
         return Archive(problem, observer, tuple(finished), (*self.entries, *scored))
 
+    def rescored(self, entries: list[Entry]) -> list[Entry]:
+        """Entries whose outputs have been changed, with the costs of the new ones."""
+        assert self.observer is not None
+        return _scored(self.problem, self.observer, entries)
+
     def before(self, time: int) -> "Archive":
         """As it was when so many runs had finished."""
         if time >= len(self.finished):

@@ -6,10 +6,12 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ..inference import MEND_THE_MODEL, SHARE_LIMIT
-from . import verdict
+from . import coarse_verdict, verdict
 from .assessment import Assessment
 from .basins import Census
+from .coarse_planning import Call, Course
 from .exploration import ERROR_LIMIT
+from .levels import Levels
 from .planning import Plan, State
 
 
@@ -33,6 +35,8 @@ class Progress:
     basins: Sequence[Basin] = ()
     remaining: int | None = None
     advice: str = ""
+    coarse: str = ""
+    coarse_bias: float | None = None
 
 
 def _basins(assessment: Assessment, census: Census) -> list[Basin]:
@@ -69,3 +73,19 @@ def progress_of(assessment: Assessment, plan: Plan, state: State, before: Progre
         stage = "NOT CONVERGED: the model fails inside the posterior"
         return replace(progress, stage=stage, remaining=None, advice=MEND_THE_MODEL)
     return progress
+
+
+def progress_with_coarse(levels: Levels, call: Call, course: Course, before: Progress) -> Progress:
+    """The same when there are coarse runs, or when they may be made."""
+    plan = call.plan
+    if call.alone:
+        progress = progress_of(levels.fine, plan, course.fine, before)
+        return replace(progress, coarse=coarse_verdict.why_unused(levels), coarse_bias=None)
+    progress = replace(before, stage=plan.stage, limit=SHARE_LIMIT, remaining=None, coarse="", coarse_bias=None)
+    if plan.stage == "refinement" or plan.done or plan.stuck:
+        progress = progress_of(levels.guided, plan, course.fine, progress)
+    else:
+        progress = replace(progress, advice=coarse_verdict.UNFINISHED)
+    if plan.done:
+        progress = replace(progress, coarse=coarse_verdict.bias_in_words(levels), coarse_bias=levels.bias[1])
+    return replace(progress, basins=())

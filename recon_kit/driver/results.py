@@ -11,10 +11,10 @@ from ..inference import Check, Posterior, draw_posterior, sample_exact
 from ..problem import Array, Observer, Problem, in_blocks, single_threaded
 from ..problem.observer import MAX_EMULATED, Kept
 from ..surrogate import Emulator, fit_emulator
-from . import verdict
+from . import coarse_verdict, verdict
 from .archive import Archive
-from .assessment import Assessment
 from .emulators import prior_runs, target_of
+from .levels import Levels
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -60,16 +60,17 @@ class UnusedOutput:
 class Surrogate:
     """The emulator of a fixed set of runs. Later runs do not change it."""
 
-    def __init__(self, assessment: Assessment, checks: Sequence[Check] = ()) -> None:
-        archive = assessment.archive
+    def __init__(self, levels: Levels, checks: Sequence[Check] = ()) -> None:
+        archive = levels.fine.archive
         if not archive.ready:
             raise RuntimeError(
                 f"a surrogate needs at least {archive.d + 1} successful runs that vary every parameter within "
                 f"the bounds, at the fixed values; {len(archive)} of {archive.calls} are usable: "
                 "call study.run(model, budget) with a larger budget"
             )
-        self.assessment = assessment
-        self.problem = assessment.problem
+        self.levels = levels
+        self.assessment = levels.guided if levels.uses_coarse else levels.fine
+        self.problem = archive.problem
         self.checks = checks
 
     @single_threaded()
@@ -78,8 +79,9 @@ class Surrogate:
         if problem is self.problem:
             return self
         self.problem.check_same_model(problem)
-        known = self.assessment
-        return Surrogate(Assessment.of(problem, known.seed, known.local).extended(known.archive.finished), self.checks)
+        fine = self.levels.fine
+        runs = (fine.scored.finished, self.levels.coarse.scored.finished)
+        return Surrogate(Levels.of(problem, fine.seed, fine.local).extended(*runs), self.checks)
 
     @cached_property
     def _observer(self) -> Observer:
@@ -152,14 +154,17 @@ class Surrogate:
         """Sample the surrogate's posterior, and check it."""
         assessment = self.assessment
         refinement = assessment.refinement
-        checks = [*verdict.checks(assessment), *self.checks]
+        coarse_calls = self.levels.coarse.scored.calls
+        checks = [*(coarse_verdict.checks(self.levels) if coarse_calls else verdict.checks(assessment)), *self.checks]
         post = draw_posterior(refinement.target, refinement.optima, ess, seed, checks, refinement.budget)
         noise = refinement.emulator.gp.noise
         return replace(
             post,
             calls=assessment.archive.calls,
+            coarse_calls=coarse_calls,
+            coarse_bias=self.levels.bias[1] if self.levels.uses_coarse else None,
             simulator_noise=noise if noise > LEAST_NOISE else 0.0,
-            search="local" if assessment.local else "global",
+            search="local" if self.levels.fine.local else "global",
         )
 
     def __repr__(self) -> str:

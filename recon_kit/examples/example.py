@@ -11,11 +11,15 @@ from ..problem import Problem
 
 @dataclass(frozen=True)
 class Example:
-    """A problem, its simulator, and the parameters behind the data (None if the data are measured)."""
+    """A problem, its simulator, and the parameters behind the data (None if the data are measured).
+
+    `coarse` is a cheaper version of the simulator, if there is one.
+    """
 
     problem: Problem
     model: Callable[[Mapping[str, Any]], Any]
     truth: dict[str, float] | None
+    coarse: Callable[[Mapping[str, Any]], Any] | None = None
 
 
 def import_simulator(name: str) -> ModuleType:

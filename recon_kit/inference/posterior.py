@@ -55,6 +55,8 @@ class Posterior(Displayed):
     calls: int = 0  # of the simulator
     simulator_noise: float | None = None  # in units of sigma; None for an exact model
     search: str = "global"
+    coarse_calls: int = 0  # of a coarse model, beside those
+    coarse_bias: float | None = None  # by how many sd that alone would have been off, if it has been of use
 
     def __getitem__(self, name: str) -> Array:
         if name not in self._quantities:
@@ -219,9 +221,12 @@ class Posterior(Displayed):
 
     def _headline(self, cautions: int) -> str:
         scope = " in the basins of the starts (local search)" if self.search == "local" else ""
+        calls = f"{self.calls:,} calls"
+        if self.coarse_calls:
+            calls = f"{self.calls:,} fine and {self.coarse_calls:,} coarse calls"
         if not self.converged:
-            return f"NOT CONVERGED{scope} after {self.calls:,} calls: do not quote these numbers"
-        headline = f"Converged{scope} after {self.calls:,} calls"
+            return f"NOT CONVERGED{scope} after {calls}: do not quote these numbers"
+        headline = f"Converged{scope} after {calls}"
         if cautions:
             headline += f", with {cautions} {'caution' if cautions == 1 else 'cautions'}"
         return headline

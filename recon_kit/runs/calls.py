@@ -6,7 +6,7 @@ import threading
 import time
 import traceback
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ import cloudpickle
 
 from .cluster import cancellation
 from .files import FileUse, watching
-from .records import Params
+from .records import Level, Params
 
 Model = Callable[[Params], Any]
 Abandoned = Callable[[], bool]
@@ -46,6 +46,7 @@ class Terms:
     timeout: float | None = None
     grace: float = 0.0
     watch_files: bool = False
+    level: Level = "fine"  # which of the models that another process holds is meant
 
     @property
     def patience(self) -> float | None:
@@ -101,7 +102,7 @@ def call_within(model: Model, params: Params, terms: Terms, abandoned: Abandoned
 def call_remotely(how: Callable[..., Outcome], pickled: bytes, params: Params, terms: Terms, nonce: str = "") -> bytes:
     """The pickled outcome of `call` or `call_within` in another process."""
     load(pickled)
-    outcome = how(_thread.model, params, terms, cancellation() or never)
+    outcome = how(_thread.models[terms.level], params, terms, cancellation() or never)
     if outcome.error:
         outcome = Outcome(outcome.duration, None, outcome.reason, _portable(outcome.error), outcome.files)
     return cloudpickle.dumps(outcome)
@@ -122,10 +123,10 @@ def describe(error: BaseException) -> str:
     return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")
 
 
-def dump(model: Model) -> bytes:
-    """The model, for `load` in other processes."""
+def dump(models: Mapping[Level, Model]) -> bytes:
+    """The models, for `load` in other processes."""
     try:
-        return cloudpickle.dumps((model, uuid.uuid4().hex))  # each pool gets fresh copies
+        return cloudpickle.dumps((models, uuid.uuid4().hex))  # each pool gets fresh copies
     except Exception as error:
         remedy = "create locks, open files and connections inside the model"
         raise TypeError(f"the model cannot be pickled for worker processes ({describe(error)}): {remedy}") from error
@@ -134,5 +135,5 @@ def dump(model: Model) -> bytes:
 def load(pickled: bytes) -> None:
     """Unpickle once a thread, so that the model keeps its state, such as a generator, between calls."""
     if getattr(_thread, "pickled", None) != pickled:
-        _thread.model = cloudpickle.loads(pickled)[0]
+        _thread.models = cloudpickle.loads(pickled)[0]
         _thread.pickled = pickled

@@ -10,7 +10,7 @@ from typing import Any
 
 from .encoding import Record
 from .journal_file import JournalFile
-from .records import Output, Run, checked_params
+from .records import Level, Output, Run, checked_params
 
 MAX_RUNS = 10_000
 
@@ -70,11 +70,11 @@ class Journal:
                 self._file.read(self._take)
                 self._notes += [note for note in self._file.notes if note not in self._notes]
 
-    def ask(self, params: Mapping[str, float], descent: int | None = None) -> Run:
+    def ask(self, params: Mapping[str, float], descent: int | None = None, level: Level = "fine") -> Run:
         """Reserve an id for a call at `params`."""
         checked = checked_params(params, self.names)
         with self._caught_up():
-            run = Run(self._next_id(), checked, descent=descent)
+            run = Run(self.next_id(), checked, level=level, descent=descent)
             self._save(run)  # first, as only the file can reserve an id
             self._merge(run)
         return run
@@ -97,7 +97,7 @@ class Journal:
         """Record finished runs under new ids."""
         self.check_limit(len(runs))
         with self._recording():
-            for id, run in enumerate(runs, self._next_id()):
+            for id, run in enumerate(runs, self.next_id()):
                 self._merge(replace(run, id=id))
 
     def note(self, kind: str, **content: Any) -> None:
@@ -172,7 +172,7 @@ class Journal:
         if known and _contradicts(run, known):
             if not self._file or known.status in ("pending", self._file.statuses.get(run.id)):
                 raise ValueError(f"it contradicts an earlier record of run {run.id}")
-            moved = replace(known, id=self._next_id())
+            moved = replace(known, id=self.next_id())
             self._runs[moved.id] = moved
             self._swap(known, moved)
             del self._runs[run.id]
@@ -191,7 +191,8 @@ class Journal:
     def _swap(self, old: Run, new: Run) -> None:
         self._finished = [new if run is old else run for run in self._finished]
 
-    def _next_id(self) -> int:
+    def next_id(self) -> int:
+        """The id of the next run."""
         return max(self._runs, default=-1) + 1
 
 

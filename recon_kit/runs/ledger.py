@@ -12,20 +12,22 @@ from .calls import Outcome
 from .journal import Journal
 from .journal_file import JournalError
 from .outputs import Failure, MisfitError
-from .records import Output, Params, Run, checked_params
+from .records import Level, Output, Params, Run, checked_params
 
 BYTES_A_NUMBER = 25  # the longest float, with its comma
 SPARE_NUMBERS = 100  # room for the rest of a record
 
 
 class Ledger:
-    """Judges each run once. Coarse runs are left out."""
+    """Judges each run of one `level` once."""
 
-    def __init__(self, problem: Problem, journal: Journal) -> None:
+    def __init__(self, problem: Problem, journal: Journal, level: Level = "fine") -> None:
+        self.level = level
         self.problem = problem
         self.journal = journal
         self.failure = cache(partial(outputs.failure, problem))
-        self._refuse_another_model()
+        if level == "fine":
+            self._refuse_another_model()
 
     def _refuse_another_model(self) -> None:
         """Refuse runs that were usable once, and none of which has the form that this problem needs."""
@@ -41,20 +43,23 @@ class Ledger:
     def _has_our_fixed_values(self, run: Run) -> bool:
         return all(run.params[name] == value for name, value in self.problem.fixed.items())
 
+    def _own(self, runs: list[Run]) -> list[Run]:
+        return [run for run in runs if run.level == self.level]
+
     @property
     def finished(self) -> list[Run]:
         """As `Journal.finished`."""
-        return [run for run in self.journal.finished if run.level == "fine"]
+        return self._own(self.journal.finished)
 
     @property
     def runs(self) -> list[Run]:
         """As `Journal.runs`."""
-        return [run for run in self.journal.runs if run.level == "fine"]
+        return self._own(self.journal.runs)
 
     @property
     def pending(self) -> list[Run]:
         """The runs without a result, ready to be called."""
-        return [self.callable(run) for run in self.journal.pending if run.level == "fine"]
+        return [self.callable(run) for run in self._own(self.journal.pending)]
 
     @property
     def usable(self) -> list[Run]:

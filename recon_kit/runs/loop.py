@@ -28,6 +28,7 @@ class Loop:
     has_worked: Callable[[], bool]  # whether any run has ever succeeded
     still_works: Callable[[], bool]  # whether one of those succeeds again, which costs a call
     _streak: list[Failure] = field(default_factory=list)  # since the last success
+    _coarse: set[int] = field(default_factory=set)  # the ids of calls that say nothing of whether the model works
     _trouble: Exception | None = None
 
     def run(self, stop: threading.Event) -> None:
@@ -63,7 +64,9 @@ class Loop:
             self._trouble = error
             return False
         if run:
-            self.pool.submit(run.id, run.params)
+            self.pool.submit(run.id, run.params, run.level)
+            if run.level == "coarse":
+                self._coarse.add(run.id)
         return run is not None
 
     def _wait(self) -> None:
@@ -82,7 +85,8 @@ class Loop:
             except (OSError, ValueError) as error:
                 self._trouble = self._trouble or error
                 continue
-            self._streak = [*self._streak, failure] if failure else []
+            if id not in self._coarse:
+                self._streak = [*self._streak, failure] if failure else []
             self.report()
         return longest
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Params = dict[str, float]  # a fixed whole number is an int
 Level = Literal["fine", "coarse"]
 
+LEVELS: tuple[Level, ...] = ("fine", "coarse")
 STATUSES = ("pending", "failed", "ok")  # a run only ever moves to the right
 BROKEN_AT_START = 3  # failures in a row that blame the model itself, not the points
 BROKEN_LATER = 15  # the same, once the model has worked

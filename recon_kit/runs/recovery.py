@@ -39,7 +39,7 @@ class Recovery:
             elif deaths >= ISOLATE_AFTER and not stop.is_set() and (apart := pool.isolated()):
                 with closing(apart):
                     self._note_resumed(run)
-                    tell(run.id, apart.call(run.params))
+                    tell(run.id, apart.call(run.params, run.level))
 
     @contextmanager
     def attending(self) -> Iterator[None]:

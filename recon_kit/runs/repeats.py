@@ -8,7 +8,7 @@ from typing import Any
 from ..problem import Raw
 from . import outputs
 from .calls import Model
-from .edits import EditCheck, Fit
+from .edits import EditCheck, Fit, ModelChangedError
 from .fingerprint import fingerprint
 from .ledger import Ledger
 from .outputs import Failure
@@ -39,6 +39,7 @@ class Repeats:
         self._ledger = ledger
         self._fits = fits
         self._by_hand: EditCheck | None = None
+        self._blamed: Exception | None = None  # the model's own, of any type
 
     def _candidates(self) -> Sequence[Fit]:
         problem = self._ledger.problem
@@ -48,9 +49,10 @@ class Repeats:
     def verify(self, model: Model, pool: Pool, stop: threading.Event, report: Callable[[], object]) -> None:
         """Raise if `model` is not the one that made the stored runs. `report` is called around each repeat."""
         journal = self._ledger.journal
+        kind = "model" if self._ledger.level == "fine" else "coarse model"
         code = fingerprint(model, journal.names)
         if fits := self._candidates():
-            known = [note["code"] for note in journal.notes("model")]
+            known = [note["code"] for note in journal.notes(kind)]
             checked = {note["first"] for note in journal.notes("checked")}
             adopted = [note for note in journal.notes("adopted") if note["first"] not in checked]
             groups = [range(note["first"], note["first"] + note["count"]) for note in adopted]
@@ -61,13 +63,23 @@ class Repeats:
             if not self._carry_out(check, pool, stop, report):
                 return
             self._confirm(fits[0].run)
-            for note in adopted:
+            for note in adopted if self._ledger.level == "fine" else ():
                 journal.note("checked", first=note["first"])
         if code:
-            journal.note("model", code=code)
+            journal.note(kind, code=code)
         journal.save()
         if fits:
             report()
+
+    def holds(self, model: Model, pool: Pool, stop: threading.Event, report: Callable[[], object]) -> bool:
+        """As `verify`, but it answers rather than raises."""
+        try:
+            self.verify(model, pool, stop, report)
+        except Exception as error:
+            if error is self._blamed or isinstance(error, ModelChangedError):
+                return False
+            raise
+        return True
 
     def _carry_out(self, check: EditCheck, pool: Pool, stop: threading.Event, report: Callable[[], object]) -> bool:
         """Returns False if it was stopped."""
@@ -82,7 +94,8 @@ class Repeats:
                 continue
             failures += 1
             if failures == TRIES:
-                raise outputs.blame("The model now fails where it worked before", result)
+                self._blamed = outputs.blame("The model now fails where it worked before", result)
+                raise self._blamed
             check.fail(run)
         return True
 
@@ -94,7 +107,7 @@ class Repeats:
         self.under_way = True
         try:
             report()
-            outcome = pool.call(self._ledger.callable(run).params)
+            outcome = pool.call(self._ledger.callable(run).params, run.level)
         finally:
             self.under_way = False
         self.count += 1

@@ -21,7 +21,7 @@ from .calls import Model, Outcome, Terms
 from .cluster import ClusterWatch
 from .files import CollisionCheck, SharedFileError
 from .program import Program
-from .records import Params
+from .records import Level, Params
 
 POLL_SECONDS = 0.05  # a cancelled future wakes nobody
 PROGRAM_GRACE_SECONDS = 5.0  # for a Program that has timed out to end its solver and name its folder
@@ -41,7 +41,7 @@ class Pool:
     """Has room for `size` calls at once, each of which fails after `timeout` seconds.
 
     With a timeout, even an infinite one, a single call too runs in a process of its own. `stop` ends a wait for an
-    empty cluster.
+    empty cluster. A `coarse` model shares the workers.
     """
 
     def __init__(
@@ -51,25 +51,25 @@ class Pool:
         executor: Any = None,
         timeout: float | None = None,
         stop: threading.Event | None = None,
+        coarse: Model | None = None,
     ) -> None:
         if hasattr(executor, "get_executor"):  # a Dask client
             executor = executor.get_executor()
         if not isinstance(executor, futures.Executor | None):
             raise TypeError(f"executor must be a concurrent.futures executor or a Dask client, got {executor!r}")
         own_processes = executor is None and (size > 1 or timeout is not None)
-        is_program = isinstance(model, Program)
         client = getattr(executor, "_client", None)
         self.size = size
         self._in_process = not own_processes and isinstance(executor, futures.ThreadPoolExecutor | None)
-        self._model = model
+        self._models: dict[Level, Model] = {"fine": model} if coarse is None else {"fine": model, "coarse": coarse}
         self._executor = executor
-        self._terms = Terms(timeout, PROGRAM_GRACE_SECONDS if is_program else 0, size > 1 and not is_program)
-        self._pickled = b"" if self._in_process else calls.dump(model)
+        self._timeout = timeout
+        self._pickled = b"" if self._in_process else calls.dump(self._models)
         self._calls: dict[int, _Call] = {}
         self._collisions = CollisionCheck()
         self._cluster = ClusterWatch(client, stop or threading.Event()) if hasattr(client, "nthreads") else None
         self._abandoned = threading.Event()
-        self._workers = [_Worker(self._pickled, self._terms) for _ in range(size)] if own_processes else []
+        self._workers = [_Worker(self._pickled) for _ in range(size)] if own_processes else []
         self._guard = ExitStack()
         if not own_processes:
             self._guard.enter_context(processes.guarding_children())
@@ -83,22 +83,27 @@ class Pool:
         """A pool whose calls cannot kill this process, if ours can and the model can be sent elsewhere."""
         if self._in_process:
             with suppress(TypeError):
-                return Pool(self._model, timeout=self._terms.timeout or math.inf)
+                return Pool(self._models["fine"], timeout=self._timeout or math.inf, coarse=self._models.get("coarse"))
         return None
 
-    def submit(self, id: int, params: Params) -> None:
+    def submit(self, id: int, params: Params, level: Level = "fine") -> None:
         """Start a call. With neither workers nor an executor, make it here and now."""
         submitted = time.monotonic()
+        model = self._models[level]
+        is_program = isinstance(model, Program)
+        terms = Terms(
+            self._timeout, PROGRAM_GRACE_SECONDS if is_program else 0, self.size > 1 and not is_program, level
+        )
         if self._workers:
-            future = next(worker for worker in self._workers if worker.idle).submit(params)
+            future = next(worker for worker in self._workers if worker.idle).submit(params, terms)
         elif self._executor and self._pickled:  # without a nonce, Dask answers a repeated call from its memory
-            call = partial(calls.call_remotely, calls.call_within, self._pickled, params, self._terms)
+            call = partial(calls.call_remotely, calls.call_within, self._pickled, params, terms)
             future = self._executor.submit(call, uuid.uuid4().hex)
         elif self._executor:
-            future = self._executor.submit(calls.call_within, self._model, params, self._terms, self._abandoned.is_set)
+            future = self._executor.submit(calls.call_within, model, params, terms, self._abandoned.is_set)
         else:
             future = futures.Future()
-            future.set_result(calls.call(self._model, params, self._terms))
+            future.set_result(calls.call(model, params, terms))
         self._calls[id] = _Call(future, submitted)
 
     def collect(self, wait: float = math.inf) -> Iterator[tuple[int, Outcome]]:
@@ -116,9 +121,9 @@ class Pool:
             yield id, outcome
             del self._calls[id]
 
-    def call(self, params: Params) -> Outcome:
+    def call(self, params: Params, level: Level = "fine") -> Outcome:
         """Make one call in an idle pool, and wait for it. It belongs to no run."""
-        self.submit(-1, params)
+        self.submit(-1, params, level)
         try:
             return next(self.collect())[1]
         finally:
@@ -165,10 +170,9 @@ class _Worker:
     It lives no longer than our end of a pipe, its lifeline. A thread of ours waits for each call and times it.
     """
 
-    def __init__(self, pickled: bytes, terms: Terms) -> None:
+    def __init__(self, pickled: bytes) -> None:
         self.idle = True
         self._pickled = pickled
-        self._terms = terms
         self._launch()
 
     def _launch(self) -> futures.Future:
@@ -182,23 +186,23 @@ class _Worker:
         self._process = loky.ProcessPoolExecutor(1, initializer=_settle_in, initargs=self._lifeline[:1], env=env)
         return self._process.submit(calls.load, self._pickled)
 
-    def submit(self, params: Params) -> futures.Future:
+    def submit(self, params: Params, terms: Terms) -> futures.Future:
         try:
             ready = self._process.submit(calls.load, self._pickled)
         except RuntimeError:  # the process has crashed or was killed
             self.kill()
             ready = self._launch()
         self.idle = False
-        return self._thread.submit(self._wait, ready, params)
+        return self._thread.submit(self._wait, ready, params, terms)
 
-    def _wait(self, ready: futures.Future, params: Params) -> Outcome | bytes:
+    def _wait(self, ready: futures.Future, params: Params, terms: Terms) -> Outcome | bytes:
         try:
             ready.result()  # start-up is not timed
-            future = self._process.submit(calls.call_remotely, calls.call, self._pickled, params, self._terms)
-            return future.result(self._terms.patience)
+            future = self._process.submit(calls.call_remotely, calls.call, self._pickled, params, terms)
+            return future.result(terms.patience)
         except TimeoutError:
             self._process.shutdown(kill_workers=True)
-            return self._terms.timed_out()
+            return terms.timed_out()
         finally:
             self.idle = True
 

@@ -4,4 +4,5 @@ from .emulator import Emulator, TrainingSet, fit_emulator
 from .gp import Derivative, GaussianProcess, fit_gp
 from .inputs import InputMap
 from .kernel import Frame
+from .sum import with_error_of
 from .tuning import Tuning

@@ -19,7 +19,10 @@ def finished_runs(study: Study) -> tuple[DataFrame, DataFrame]:
     """
     runs = study.runs
     # A parameter may have taken a column's name.
-    status, reason, cost = (f"{key}_" if key in study.journal.names else key for key in ("status", "reason", "cost"))
+    columns = ("status", "reason", "cost", "level")
+    status, reason, cost, level = (f"{key}_" if key in study.journal.names else key for key in columns)
+    if level in runs:
+        runs = runs[runs[level] == "fine"]
     runs = runs[runs[status] != "pending"]
     costs = runs[cost].astype(float).replace(np.inf, np.nan)
     outcomes = {

@@ -135,12 +135,12 @@ def test_version_2_is_read_and_written(path):
     assert set(written) <= set(VERSION_2.splitlines())
 
 
-def test_a_study_leaves_coarse_runs_out(path):
+def test_a_study_counts_coarse_runs_apart(path):
     path.write_bytes(VERSION_2)
     data = {"R": [np.nan, 3]}
     study = rk.Study(rk.Problem({"a": (0, 5), "b": (0, 5), "seed": 2**63 + 1}, data, rk.Gaussian(1)), path)
-    assert list(study.runs.index) == [0, 1, 3]
-    assert study.status.calls == 2
+    assert list(study.runs.level) == ["fine", "fine", "coarse", "fine"]
+    assert (study.status.calls, study.status.coarse_calls) == (2, 1)
 
 
 def test_the_descent_stays_with_a_run(path):

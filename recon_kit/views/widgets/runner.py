@@ -86,6 +86,8 @@ class Monitor(WorkingPanel):
         self._idle.wait()  # the last thread is about to end
         rivals = self._stop_rivals()
         self.model = _newest(self.model)
+        if self._options.get("coarse") is not None:
+            self._options["coarse"] = _newest(self._options["coarse"])
         self.posterior = None
         self._enter("running")
         self._in_background(lambda: self._run(rivals))
@@ -141,7 +143,8 @@ class Monitor(WorkingPanel):
             return "done"
         if self.state == "stopping":
             return "stopped"
-        return "budget spent" if len(self.study.runs) >= self.budget.value else "stuck"
+        left = self.budget.value - self.study.status.spent - len(self.study.pending)
+        return "budget spent" if left < 1 else "stuck"
 
     def _progress(self, status: Status) -> None:
         self._errors[status.calls] = status.error
@@ -165,6 +168,9 @@ class Monitor(WorkingPanel):
         counts = [f"{status.calls} of {self.budget.value} calls", f"{status.failures} failed"]
         if status.calls > self.budget.value:
             counts[0] = f"{status.calls} calls for a budget of {self.budget.value}"
+        if status.coarse_calls:
+            counts[0] = f"{status.calls} fine and {status.coarse_calls} coarse calls"
+            counts.insert(1, f"{status.spent:.1f} of a budget of {self.budget.value}")
         if status.repeats:
             counts.append(f"and {counted(status.repeats, 'more call')} to check that the model is unchanged")
         return f"{self.state.capitalize()}: {', '.join(counts)}"
@@ -179,9 +185,11 @@ class Monitor(WorkingPanel):
         colour, _, advice = STATES[self.state]
         parts: list[Any] = [advice]
         if self.state == "running":
-            parts.append(f"Stage: {replace(status, failures=0, repeats=0)}.")  # the headline counts those
+            parts.append(
+                f"Stage: {replace(status, failures=0, repeats=0, coarse_calls=0)}."
+            )  # the headline counts those
         elif self.state != "done":
-            parts.append(status.advice)
+            parts += [status.advice, status.coarse]
         if self._failures:
             parts.append(f"Last failure: {self._failures[-1]}")
         parts += basins

@@ -1,0 +1,215 @@
+"""Which model to call next, and where, when there is a coarse one beside the fine one.
+
+The coarse model is searched as any model is. Fine runs then pursue its minima, and refinement calls whichever model
+gains more for its cost. If the coarse model proves useless, the fine one is planned for alone.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..inference import SHARE_LIMIT
+from ..problem import Array
+from ..runs.records import Level
+from .archive import FAIR, Archive, nearest
+from .levels import Levels
+from .planning import SAME_POINT, Pending, Plan, State, _new_number, _unpaid, step
+from .pursuit import VISITED
+
+TRIAL_COST = 2  # in fine calls: what the search may spend without a fit before fine runs test the coarse model
+MAX_SEARCH = 1000  # coarse runs, beyond which our own time would outweigh what they save
+TRIES = 3  # failures at one point, after which it is not bad luck
+ROUGH_SHARE = 0.3  # sd: how well the posterior must be known before fine runs are spread over it
+TWINS_A_PENDING = 3  # for each fine call that is chosen without the results of the others
+
+
+@dataclass(frozen=True)
+class Course:
+    """What planning remembers: a state for each model, and how far it has come. It has no say in a verdict."""
+
+    fine: State
+    coarse: State
+    stage: str = "search"  # then "pursuit" and "refinement", or "alone" once the coarse model is given up
+    pursuits: int = 0  # fine runs that have followed the best fit
+
+
+@dataclass(frozen=True)
+class Call:
+    """A plan for one of the models. An `idle` one only fills the time until the runs under way have ended."""
+
+    plan: Plan
+    level: Level = "fine"
+    idle: bool = False
+    alone: bool = False  # whether the coarse runs had no part in it
+
+
+Result = tuple[Call, Course]
+Waiting = Mapping[Level, Pending]
+
+
+def step_with_coarse(course: Course, levels: Levels, pending: Waiting, cost: float | None) -> Result:
+    """The next call, and the course to go on with. Without a `cost`, only the fine model may be called."""
+    if course.fine.goal == "explore" or course.stage == "alone" or levels.flaw:
+        return _alone(course, levels, pending)
+    if course.fine.resumed and levels.fine_can_tell and not levels.uses_coarse and levels.fine.converged:
+        return _alone(course, levels, pending)
+    if cost is None:
+        return (_guided if levels.searched else _alone)(course, levels, pending)
+    try:
+        call, course = _twin(course, levels, pending) or _in_stages(course, levels, pending, cost)
+    except (np.linalg.LinAlgError, FloatingPointError):  # runs that defeat our algebra: one more will change them
+        call = _filler(levels, pending, idle=False)
+    return call, replace(course, fine=replace(course.fine, resumed=False))
+
+
+def _alone(course: Course, levels: Levels, pending: Waiting) -> Result:
+    plan, state = step(course.fine, levels.fine, pending["fine"])
+    return Call(plan, alone=True), replace(course, fine=state)
+
+
+def _give_up(course: Course, levels: Levels, pending: Waiting) -> Result:
+    return _alone(replace(course, stage="alone"), levels, pending)
+
+
+def _guided(course: Course, levels: Levels, pending: Waiting) -> Result:
+    """Fine runs alone, but without a search of their own."""
+    starts = course.fine.starts
+    plan, state = step(replace(course.fine, starts=starts[:0]), levels.guided, pending["fine"])
+    return Call(plan), replace(course, fine=replace(state, starts=starts))
+
+
+def _rng(levels: Levels, pending: Waiting) -> np.random.Generator:
+    counts = [len(each.scored.finished) for each in (levels.fine, levels.coarse)]
+    return np.random.default_rng([levels.fine.seed, *counts, *(len(each.points) for each in pending.values())])
+
+
+def _filler(levels: Levels, pending: Waiting, idle: bool = True) -> Call:
+    point = levels.coarse.scored.draw(1, _rng(levels, pending))[0]
+    return Call(Plan(point, "coarse search"), "coarse", idle)
+
+
+def _failures_at(archive: Archive, point: Array, within: float) -> int:
+    failed = np.reshape(
+        [entry.point[: archive.d] for entry in archive.entries if entry.output is None], (-1, archive.d)
+    )
+    return int((archive.problem.space.distance(failed, point[None]) < within).sum())
+
+
+def _twin(course: Course, levels: Levels, pending: Waiting) -> Result | None:
+    """A coarse run at the point of a fine one."""
+    coarse = levels.coarse.scored
+    points = np.vstack([levels.single, pending["fine"].points])
+    for point in points[
+        nearest(coarse.problem, points, np.vstack([coarse.points, pending["coarse"].points])) > SAME_POINT
+    ]:
+        if _failures_at(coarse, point, SAME_POINT) < TRIES:
+            return Call(Plan(point, "correction"), "coarse"), course
+    return None
+
+
+def _in_stages(course: Course, levels: Levels, pending: Waiting, cost: float) -> Result:
+    if course.stage == "refinement":
+        call, course = _refine(course, levels, pending, cost)
+        if not call.plan.done or course.stage == "alone" or levels.searched:
+            return call, course
+        course = replace(course, stage="pursuit" if levels.coarse.searched else "search")
+    if course.stage == "search" and (result := _search(course, levels, pending, cost)):
+        return result
+    if result := _pursue(replace(course, stage="pursuit"), levels, pending):
+        return result
+    call, course = _refine(replace(course, stage="refinement"), levels, pending, cost)
+    if call.plan.done and course.stage != "alone" and not levels.searched:
+        return _in_stages(replace(course, stage="search"), levels, pending, cost)
+    return call, course
+
+
+def _fine_run(point: Array, course: Course, levels: Levels, pending: Waiting) -> Result:
+    fine = levels.fine.scored
+    if _failures_at(fine, point, VISITED) >= TRIES:
+        return _give_up(course, levels, pending)
+    return Call(Plan(_unpaid(fine, point, pending["fine"], _rng(levels, pending)), "correction")), course
+
+
+def _search(course: Course, levels: Levels, pending: Waiting, cost: float) -> Result | None:
+    """A step of the search with the coarse model, or None if that may end."""
+    assessment = levels.coarse
+    coarse = assessment.archive
+    if coarse.ready and cost * coarse.calls > TRIAL_COST and len(levels.fine.scored) + len(pending["fine"].points) < 2:
+        points = coarse.points[[int(np.isfinite(coarse.cost).argmax()), coarse.best]]
+        points = points[nearest(coarse.problem, points, levels.fine.scored.taken(pending["fine"].points)) > VISITED]
+        if len(points) and assessment.landscape.is_lost:
+            return _fine_run(points[0], course, levels, pending)
+    plan, state = step(course.coarse, assessment, pending["coarse"])
+    may_end = plan.stage == "refinement" or (course.coarse.resumed and plan.stage != "first runs")
+    if may_end and assessment.searched:
+        return None
+    if coarse.calls > MAX_SEARCH:
+        return _give_up(course, levels, pending)
+    if plan.stage == "refinement":
+        if len(pending["coarse"].points):
+            return _filler(levels, pending), course
+        if assessment.lead is not None:
+            plan = Plan(assessment.lead, plan.stage, _new_number(coarse, pending["coarse"]))
+    plan = Plan(plan.point, "coarse search", plan.descent)
+    return Call(plan, "coarse"), replace(course, coarse=replace(state, queue=()))
+
+
+def _pursue(course: Course, levels: Levels, pending: Waiting) -> Result | None:
+    """A call on the way from a coarse minimum to a fine one, or None if they have all been followed."""
+    problem = levels.fine.problem
+    under_way = np.vstack([each.points for each in pending.values()])
+    waiting = False
+    for errand in levels.errands():
+        if nearest(problem, errand.point[None], under_way)[0] < VISITED:
+            waiting = True
+        elif errand.level == "coarse":
+            return Call(Plan(errand.point, "correction"), "coarse"), course
+        elif course.pursuits > 2 * (problem.space.d + 2 + len(levels.coarse.census.minima)):  # as long as a descent
+            return _give_up(course, levels, pending)
+        else:
+            return _fine_run(errand.point, replace(course, pursuits=course.pursuits + 1), levels, pending)
+    return (_filler(levels, pending), course) if waiting else None
+
+
+def _refine(course: Course, levels: Levels, pending: Waiting, cost: float) -> Result:
+    fine = pending["fine"].points
+    coarse = pending["coarse"].points
+    if levels.correction is None:  # the coarse runs have been set aside meanwhile
+        return _filler(levels, pending, idle=False), replace(course, stage="search")
+    if len(levels.single):
+        return (_filler(levels, pending), course) if len(coarse) else _guided(course, levels, pending)
+    chosen = levels.guided.refinement
+    if chosen.settled and not chosen.gaps_are_open and course.fine.goal == "posterior":
+        return Call(Plan(chosen.propose(fine), "refinement", done=True)), course
+    if chosen.settled and course.fine.goal == "map":
+        return _guided(course, levels, pending)
+
+    cheap = levels.part("coarse")
+    missing = levels.correction.missing
+    if chosen.hopeless or (chosen is not levels.refinement and chosen.share < levels.part("fine").share):
+        return _guided(course, levels, pending)
+    if missing:
+        dear = levels.refinement
+        level: Level = "coarse" if cheap.share > ROUGH_SHARE and _may_refine(levels, cost) else "fine"
+    elif levels.refinement.settled:  # but for the gaps in the data
+        dear = levels.refinement
+        level = "coarse" if cheap.gaps_are_open else "fine"
+    else:
+        dear = levels.part("fine")
+        ends_only = levels.refinement.share <= SHARE_LIMIT
+        gains_more = not cheap.budget.known or cheap._gains(coarse).max() > cost * dear._gains(fine).max()
+        level = "coarse" if gains_more and not ends_only and _may_refine(levels, cost) else "fine"
+    if level == "coarse":
+        point = _unpaid(levels.coarse.scored, cheap.propose(coarse), pending["coarse"], _rng(levels, pending))
+        return Call(Plan(point, "refinement"), "coarse"), course
+    if len(fine) >= max(missing, len(levels.correction.twins) // TWINS_A_PENDING, 1):
+        return Call(Plan(cheap.propose(coarse), "refinement"), "coarse", idle=True), course
+    point = _unpaid(levels.fine.scored, dear.propose(fine), pending["fine"], _rng(levels, pending))
+    return Call(Plan(point, "refinement")), course
+
+
+def _may_refine(levels: Levels, cost: float) -> bool:
+    """A rough coarse model could take any number of runs, so those near the posterior may cost as much as the fine."""
+    near = levels.corrected.within(FAIR).sum()
+    return bool(cost * near < len(levels.fine.scored) + TRIAL_COST)
