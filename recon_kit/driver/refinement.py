@@ -31,6 +31,7 @@ from ..surrogate import Emulator
 from .archive import FAIR, Archive, spread_out
 from .calibration import LEAST_DOF
 from .emulators import gap_emulator, target_of
+from .failures import LIKELY
 
 TEMPERING = 0.6  # the power of the posterior that particles follow, so that they reach past the tails
 PARTICLES = 500  # as many as a dense covariance allows
@@ -39,6 +40,7 @@ LEAST_PARTICLES = 15  # effective ones, for a mode's own statistics
 AXIS_WEIGHT = 0.8 * SHARE_LIMIT / DERIVED_LIMIT  # of a principal axis, so that any derived sum passes its own check
 END_LEVEL = 0.95  # the quantile of each marginal, on either side, that a true run must reach
 GAP_RUNS = 10  # for each parameter: the runs near the posterior after which a gap in the data is given up
+LONE_FAILURE = 0.1  # of the mass around it: one failure may be bad luck, but much mass deserves a second try
 OVERLAP = 0.02  # of the lighter mixture
 WORST_STATISTICS = 12  # that the next run is chosen for
 
@@ -194,7 +196,8 @@ class Refinement:
     @cached_property
     def failing(self) -> float:
         """The share of the posterior where the model seems to fail."""
-        return float(self.weights @ (self.archive.failures.odds(self.points) == 1))
+        odds = self.archive.failures.odds(self.points)
+        return float(self.weights @ np.where(odds >= LIKELY, 1, LONE_FAILURE * (odds > 0)))
 
     @property
     def hopeless(self) -> bool:
@@ -265,7 +268,7 @@ class Refinement:
         apart = cdist(self.candidates, runs, "seuclidean", V=self.candidates[:n].var(axis=0) + 1e-300).min(axis=1)
         odds = archive.failures.odds(self.candidates)
         if (self.accurate and not self.settled) or self.hopeless:  # only runs in that region can tell it from bad luck
-            return self.candidates[np.argmax(((odds == 1) * apart)[:n] * self.weights)]
+            return self.candidates[np.argmax((odds**4 * apart)[:n] * self.weights)]
         gains = self._gains(pending)
         gains = gains / (gains.max() + 1e-300) + 1e-3 * np.minimum(apart, 10)  # where the emulator is sure, by distance
         wanted = self.untested_ends & (self._sides(pending) < self._ends).all(axis=0)
