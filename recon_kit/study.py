@@ -278,20 +278,19 @@ class Study(Displayed):
             ):
                 coarse_in_doubt = self._coarse.doubt()  # first, as confirming the fine runs would end it
                 if verify or self._ledger.doubt():
-                    self._repeats.verify(model, pool, self._stop, report)
+                    self._repeats.verify(pool, self._stop, report)
                 if coarse_in_doubt or (coarse is not None and not self._coarse.usable and self._coarse.finished):
                     self._coarse.set_aside()
                 if coarse is not None and verify:
-                    self._verify_coarse(coarse, pool, report)
+                    self._verify_coarse(pool, report)
                 prices: dict[Level, float] = {"fine": 1} if coarse is None else {"fine": 1, "coarse": coarse_cost}
                 self._make_calls(pool, budget, prices, report)
         return self
 
-    def _verify_coarse(self, coarse: Model, pool: Pool, report: Callable[[], Any]) -> None:
+    def _verify_coarse(self, pool: Pool, report: Callable[[], Any]) -> None:
         """An edited coarse model costs only its own runs, which are made anew."""
-        if not self._coarse_repeats.holds(coarse, pool, self._stop, report):
+        if not self._coarse_repeats.holds(pool, self._stop, report):
             self._coarse.set_aside()
-            self._coarse_repeats.verify(coarse, pool, self._stop, report)
 
     @contextmanager
     def _turn(self) -> Iterator[None]:

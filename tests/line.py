@@ -13,6 +13,7 @@ DESIGN = np.column_stack([np.ones_like(X), X])
 MOMENTS = {"a": (1, 0.04213), "b": (2, 0.07208)}
 LOG_EVIDENCE = 21.22
 PROBLEM = rk.Problem(BOUNDS, DATA, rk.Gaussian(0.1), x=X)
+REPEATS = range(2, 6)  # of a clean model with 2 parameters at a resume: the best run, and 1 to 4 for its sides
 
 
 def line(p):

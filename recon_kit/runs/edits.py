@@ -43,13 +43,14 @@ class ModelChangedError(ValueError):
 class EditCheck:
     """Says which stored run to repeat `next`, and is told the output, until it has passed or raised.
 
-    `fits` are the usable runs, best first. One run inside the posterior is repeated, and one of each group of ids
-    in `also`. With `thorough`, so are the best and runs on all sides of it, as an edit may touch only a part.
+    `fits` are the usable runs, best first. The best is repeated, and runs on all sides of it, as an edit may touch
+    only a part of the posterior. So is one of each group of ids in `also`. With `one_run`, a single run inside the
+    posterior stands for the best and its sides.
     A noisy simulator is repeated until a shift of the posterior is either evident or ruled out.
     """
 
     def __init__(
-        self, problem: Problem, fits: Sequence[Fit], thorough: bool = False, also: Sequence[Collection[int]] = ()
+        self, problem: Problem, fits: Sequence[Fit], also: Sequence[Collection[int]] = (), one_run: bool = False
     ) -> None:
         self._problem = problem
         self._fits = fits
@@ -61,7 +62,7 @@ class EditCheck:
         costs = np.nan_to_num([fit.cost for fit in fits], posinf=np.finfo(float).max / 2)
         self._excess = costs - costs[0]
         self._order = self._by_telling_power()
-        self._required = self._sides() if thorough else []
+        self._required = [] if one_run else self._sides()
         self._required += [row for ids in also for row in [r for r in self._order if fits[r].run.id in ids][:1]]
         self._changes: dict[int, list[Array]] = {}  # by row, for the runs whose output differs
         self._unchanged: set[int] = set()

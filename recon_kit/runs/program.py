@@ -9,7 +9,6 @@ import subprocess
 import tempfile
 import time
 import warnings
-import zlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from numbers import Integral
@@ -84,12 +83,6 @@ class Program:
         texts = {str(place): _text(source) for place, source in self._files()}
         templates = {place: text for place, text in texts.items() if PLACEHOLDER.search(text)}
         return {"the command": b"\n".join(map(os.fsencode, self.command)), **templates}
-
-    def sources(self) -> list[object]:
-        """What an edit would change: the command, the texts, and the size and date of the files in the command."""
-        files = [shutil.which(self.command[0]) or "", *filter(os.path.isabs, self.command[1:])]
-        stamps = [(os.path.getsize(path), os.path.getmtime(path)) for path in files if os.path.isfile(path)]
-        return [self.command, stamps, sorted((place, zlib.crc32(_text(source))) for place, source in self._files())]
 
     def check(self, free: Collection[str], fixed: Collection[str] = ()) -> None:
         """Refuse a placeholder without a parameter, and warn of a free parameter without a placeholder."""

@@ -7,9 +7,7 @@ from typing import Any
 
 from ..problem import Raw
 from . import outputs
-from .calls import Model
 from .edits import EditCheck, Fit, ModelChangedError
-from .fingerprint import fingerprint
 from .ledger import Ledger
 from .outputs import Failure
 from .records import Params, Run
@@ -46,35 +44,29 @@ class Repeats:
         middle = {name: parameter.from_unit(0.5) for name, parameter in problem.parameters.items()}
         return self._fits() or [_Unfitted(run, middle | run.params) for run in self._ledger.usable[-TRIES:]]
 
-    def verify(self, model: Model, pool: Pool, stop: threading.Event, report: Callable[[], object]) -> None:
-        """Raise if `model` is not the one that made the stored runs. `report` is called around each repeat."""
+    def verify(self, pool: Pool, stop: threading.Event, report: Callable[[], object]) -> None:
+        """Raise if the pool's model is not the one that made the stored runs. `report` is called around each repeat."""
+        fits = self._candidates()
+        if not fits:
+            return
         journal = self._ledger.journal
-        kind = "model" if self._ledger.level == "fine" else "coarse model"
-        code = fingerprint(model, journal.names)
-        if fits := self._candidates():
-            known = [note["code"] for note in journal.notes(kind)]
-            checked = {note["first"] for note in journal.notes("checked")}
-            adopted = [note for note in journal.notes("adopted") if note["first"] not in checked]
-            groups = [range(note["first"], note["first"] + note["count"]) for note in adopted]
-            if groups:
-                groups.append(range(groups[0].start))
-            rewritten = bool(code and known) and code not in known
-            check = EditCheck(self._ledger.problem, fits, thorough=rewritten, also=groups)
-            if not self._carry_out(check, pool, stop, report):
-                return
-            self._confirm(fits[0].run)
-            for note in adopted if self._ledger.level == "fine" else ():
-                journal.note("checked", first=note["first"])
-        if code:
-            journal.note(kind, code=code)
+        checked = {note["first"] for note in journal.notes("checked")}
+        adopted = [note for note in journal.notes("adopted") if note["first"] not in checked]
+        groups = [range(note["first"], note["first"] + note["count"]) for note in adopted]
+        if groups:
+            groups.append(range(groups[0].start))
+        if not self._carry_out(EditCheck(self._ledger.problem, fits, also=groups), pool, stop, report):
+            return
+        self._confirm(fits[0].run)
+        for note in adopted if self._ledger.level == "fine" else ():
+            journal.note("checked", first=note["first"])
         journal.save()
-        if fits:
-            report()
+        report()
 
-    def holds(self, model: Model, pool: Pool, stop: threading.Event, report: Callable[[], object]) -> bool:
+    def holds(self, pool: Pool, stop: threading.Event, report: Callable[[], object]) -> bool:
         """As `verify`, but it answers rather than raises."""
         try:
-            self.verify(model, pool, stop, report)
+            self.verify(pool, stop, report)
         except Exception as error:
             if error is self._blamed or isinstance(error, ModelChangedError):
                 return False
@@ -123,7 +115,8 @@ class Repeats:
     # By hand. A repeat is not in the journal, so its id is negative: ~id is that of the stored run.
 
     def _check_by_hand(self) -> EditCheck:
-        self._by_hand = self._by_hand or EditCheck(self._ledger.problem, self._candidates())
+        """Of one run, as `ask` and `tell` may each be a new process, which knows of no earlier repeat."""
+        self._by_hand = self._by_hand or EditCheck(self._ledger.problem, self._candidates(), one_run=True)
         return self._by_hand
 
     def ask(self) -> list[Run]:

@@ -1,7 +1,7 @@
 """Whether `run` refuses edited models and accepts unedited ones, for a decay with clean and noisy simulators.
 
 Each edit is sized, by quadrature on the exact model, to move a posterior mean by 0.5 sd. An edit of one side moves it
-by about 0.8 sd. "Hidden" edits leave the model's code as it was, like a change inside an external solver.
+by about 0.8 sd.
 """
 
 import shutil
@@ -70,27 +70,23 @@ class Bench:
         return times(brentq(lambda size: self.shift(times(size)) - SHIFT, 0, 0.1, rtol=1e-3))
 
     def edits(self):
-        """By name: the term that is added to the model, and whether it is hidden."""
+        """By name: the term that is added to the model."""
         a0, tau0 = self.mean
         return {
-            "none": (no_edit, True),
-            "none, rewritten": (lambda a, tau, t: 0 * a, False),
-            "gain, hidden": (self.sized(decay), True),
-            "offset, hidden": (self.sized(lambda a, tau, t: np.ones_like(t)), True),
-            "rate, hidden": (self.sized(lambda a, tau, t: t * decay(a, tau, t)), True),
-            "tau > 2, hidden": (self.sized(lambda a, tau, t: (tau > 2) * decay(a, tau, t)), True),
-            "tau above its mean": (lambda a, tau, t: 0.1 * (tau > tau0) * decay(a, tau, t), False),
-            "a below its mean": (lambda a, tau, t: 0.1 * (a < a0) * decay(a, tau, t), False),
-            "tau above its mean, hidden": (lambda a, tau, t: 0.1 * (tau > tau0) * decay(a, tau, t), True),
+            "none": no_edit,
+            "none, other rounding": lambda a, tau, t: 1e-15 * decay(a, tau, t),
+            "gain": self.sized(decay),
+            "offset": self.sized(lambda a, tau, t: np.ones_like(t)),
+            "rate": self.sized(lambda a, tau, t: t * decay(a, tau, t)),
+            "tau > 2": self.sized(lambda a, tau, t: (tau > 2) * decay(a, tau, t)),
+            "tau above its mean": lambda a, tau, t: 0.1 * (tau > tau0) * decay(a, tau, t),
+            "a below its mean": lambda a, tau, t: 0.1 * (a < a0) * decay(a, tau, t),
         }
 
-    def model(self, edit=no_edit, hidden=True):
-        concealed = [edit if hidden else no_edit]  # the digest of a model's code does not look into lists
-        shown = no_edit if hidden else edit
-
+    def model(self, edit=no_edit):
         def model(p):
             arguments = (p["a"], p["tau"], self.t)
-            clean = decay(*arguments) + concealed[0](*arguments) + shown(*arguments)
+            clean = decay(*arguments) + edit(*arguments)
             shared = self.rng.normal(0, self.shared * self.sd[0] / 2) * clean
             return clean + shared + self.rng.normal(0, self.noise * SIGMA, len(clean))
 
@@ -103,9 +99,9 @@ def trial(simulator, seed):
     with TemporaryDirectory() as folder:
         original = Path(folder, "original.jsonl")
         study = rk.Study(bench.problem, original, seed=seed).run(bench.model(), BUDGET, progress=False)
-        for name, (edit, hidden) in bench.edits().items():
+        for name, edit in bench.edits().items():
             copy = rk.Study(bench.problem, shutil.copy(original, Path(folder, "copy.jsonl")), seed=seed)
-            model = Metered(bench.model(edit, hidden))
+            model = Metered(bench.model(edit))
             refused = False
             try:
                 copy.run(model, len(study.journal), progress=False)

@@ -2,7 +2,7 @@
 
 "jacobian", "noise" (5 % of sigma) and "failures" (10 %, at random) stand beside the plain run. "reuse" fits
 draws 1 and 2 of the tutorial on draw 0's journal, and "sites" a wafer's gratings on one journal. Both count
-the new calls alone; by default `run` would add its one repeated call to each.
+the new calls alone; by default `run` would add its few repeated calls to each.
 """
 
 from itertools import product

@@ -2,7 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
-from line import BOUNDS, DATA, PROBLEM, Recorded, X, assert_posterior, least_squares, line, run
+from line import BOUNDS, DATA, PROBLEM, REPEATS, Recorded, X, assert_posterior, least_squares, line, run
 
 import recon_kit as rk
 
@@ -78,7 +78,8 @@ def test_one_array_becomes_a_named_output():
     study = rk.Study(rk.Problem(BOUNDS, {"R": DATA}, rk.Gaussian(0.1)), None).adopt(run(), renamed={"": "R"})
     model = Recorded(lambda p: {"R": line(p), "T": 1 - line(p)})
     assert_posterior(study.run(model, 150, progress=False).posterior())
-    assert len(model.calls) == 1
+    assert len(model.calls) == study.status.repeats
+    assert study.status.repeats in REPEATS
 
 
 def test_runs_from_another_grid_await_confirmation(old, tmp_path):

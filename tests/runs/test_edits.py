@@ -7,10 +7,9 @@ import decay as d
 import numpy as np
 import pytest
 from decay import T, decay
-from line import DATA, PROBLEM, Recorded, X, assert_line, assert_posterior, line, run
+from line import DATA, PROBLEM, REPEATS, Recorded, X, assert_line, assert_posterior, line, run
 
 import recon_kit as rk
-from recon_kit.runs.fingerprint import fingerprint
 
 
 @pytest.fixture(scope="module")
@@ -30,11 +29,13 @@ def check(study, model):
     return model.calls
 
 
-def test_an_unchanged_model_costs_one_call_inside_the_posterior(study):
+def test_an_unchanged_model_costs_a_few_calls_on_all_sides_of_the_best_run(study):
     stored = study.journal.path.read_bytes()
-    (params,) = check(study, decay)
-    for name, (mean, sd) in d.MOMENTS.items():
-        assert abs(params[name] - mean) < 5 * sd
+    calls = check(study, decay)
+    assert len(calls) in REPEATS
+    for name, (mean, _) in d.MOMENTS.items():
+        values = [params[name] for params in calls]
+        assert min(values) < mean < max(values)
     assert study.journal.path.read_bytes() == stored
 
 
@@ -42,37 +43,19 @@ def test_an_unchanged_model_costs_one_call_inside_the_posterior(study):
 @pytest.mark.parametrize("side", [-1, 1])
 def test_an_edit_on_one_side_of_the_posterior_is_refused(study, name, side):
     def edited(p):
-        return decay(p) * (1.1 if side * (p[name] - d.MOMENTS[name][0]) > 0 else 1) + 0 * p["a"]
+        return decay(p) * (1.1 if side * (p[name] - d.MOMENTS[name][0]) > 0 else 1)
 
     with pytest.raises(ValueError, match="model has changed"):
         check(study, edited)
 
 
-def test_an_edit_for_tau_above_2_is_refused_though_no_code_shows_it(study):
-    hidden = [lambda p: decay(p) * (1.1 if p["tau"] > 2 else 1)]
+def test_an_edit_for_tau_above_2_is_refused(study):
     with pytest.raises(ValueError, match="model has changed"):
-        check(study, lambda p: hidden[0](p))
+        check(study, lambda p: decay(p) * (1.1 if p["tau"] > 2 else 1))
 
 
-def test_rewritten_code_is_checked_thoroughly_once(study):
-    def rewritten(p):
-        return np.exp(-T / p["tau"]) * p["a"] * (1 + 1e-15)
-
-    assert 2 < len(check(study, rewritten)) <= 7
-    assert len(check(rk.Study(d.PROBLEM, study.journal.path), rewritten)) == 1
-
-
-def test_the_fingerprint_follows_code_and_floats_but_not_wrappers():
-    def scaled(gain):
-        return lambda p: gain * p["a"]
-
-    def of(model):
-        return fingerprint(model, ["a", "b"])
-
-    assert of(line) == of(Recorded(line)) == of(lambda p: line(p)) == of(partial(line)) != ""
-    assert of(scaled(1.0)) == of(scaled(1.0))
-    assert len({of(line), of(scaled(1.0)), of(scaled(1.1)), of(lambda p: line(p) * (p["a"] > 0))}) == 4
-    assert of(np.sin) == ""
+def test_other_rounding_is_no_edit(study):
+    assert len(check(study, lambda p: np.exp(-T / p["tau"]) * p["a"] * (1 + 1e-15))) in REPEATS
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -142,7 +125,7 @@ def test_noise_is_told_from_an_edit_of_half_an_sd(shared):
 
 def test_a_model_that_fails_by_chance_passes_and_a_broken_one_does_not(study):
     failures = iter([1, 1])
-    assert len(check(study, lambda p: 1 / 0 if next(failures, 0) else decay(p))) == 3
+    assert 3 <= len(check(study, lambda p: 1 / 0 if next(failures, 0) else decay(p))) <= max(REPEATS)
     with pytest.raises(ZeroDivisionError):
         check(study, lambda p: 1 / 0)
 
@@ -150,7 +133,10 @@ def test_a_model_that_fails_by_chance_passes_and_a_broken_one_does_not(study):
 def test_repeats_are_shown_counted_and_stoppable(study):
     seen = []
     study.run(decay, 1, progress=seen.append)
-    assert [(status.stage == "checking the model", status.repeats) for status in seen] == [(True, 0), (False, 1)]
+    count = seen[-1].repeats
+    assert count in REPEATS
+    assert [status.repeats for status in seen] == list(range(count + 1))
+    assert [status.stage == "checking the model" for status in seen] == [True] * count + [False]
     assert seen[-1].calls == len(study.runs)
     model = Recorded(lambda p: study.stop() or decay(p) + p["a"])
     study.run(model, 200, progress=False)
@@ -163,7 +149,7 @@ def test_an_edit_is_seen_through_observe():
 
     data = rk.Dataset(DATA, rk.Gaussian(0.1), observe=lambda f, p: p["k"] * f["curve"], parameters={"k": (0.9, 1.1)})
     study = run(model, rk.Problem({"a": (0, 5), "b": (0, 5)}, data), budget=8)
-    assert len(check(study, model)) == 1
+    assert len(check(study, model)) in REPEATS
     with pytest.raises(ValueError, match="model has changed"):
         check(study, partial(model, gain=1.01))
 

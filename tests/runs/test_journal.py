@@ -131,7 +131,7 @@ def test_version_2_is_read_and_written(path):
     path.unlink()
     journal.save()
     written = path.read_bytes().splitlines()
-    assert len(written) == 7
+    assert len(written) == 6
     assert set(written) <= set(VERSION_2.splitlines())
 
 

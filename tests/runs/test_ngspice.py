@@ -85,7 +85,7 @@ def test_a_fit_on_four_workers_is_killed_and_resumed(path, tmp_path):
     after = study.run(lesson["model"], 300, workers=4, progress=False).runs
     assert set(after.status) == {"ok"}
     assert after.L[: len(before)].equals(before.L)
-    assert study.status.repeats == 1
+    assert 2 <= study.status.repeats <= 7
     assert_right(study.posterior(8000), study.problem)
 
 

@@ -277,10 +277,12 @@ def test_a_kill_during_call_12_keeps_11_runs(path):
     example = rk.examples.tutorial()
     before, model = rk.Study(example.problem, path).runs, Recorded(example.model)
     assert list(before.status) == ["ok"] * 11 + ["pending"]
-    after = run(model, example.problem, path, budget=14).runs
+    study = run(model, example.problem, path, budget=14)
+    after = study.runs
     assert list(after.status) == ["ok"] * 14
     assert after.b1[:12].equals(before.b1)
-    assert len(model.calls) == 1 + 3  # the repeated call, then runs 12 to 14
+    assert 2 <= study.status.repeats <= 7
+    assert len(model.calls) == study.status.repeats + 3  # then runs 12 to 14
 
 
 def test_an_interrupted_model_loses_nothing(path):
@@ -349,12 +351,12 @@ def test_a_journal_resaved_by_an_editor(path):
 # Budget, and the check for an edited model
 
 
-def test_the_budget_caps_the_total_and_one_call_is_repeated_outside_it(path):
+def test_the_budget_caps_the_total_and_a_few_calls_are_repeated_outside_it(path):
     first, second, third = Recorded(), Recorded(), Recorded()
     assert not run(first, journal=path, budget=4).done
     assert len(run(second, journal=path, budget=4).runs) == len(first.calls) == 4
-    assert len(second.calls) == 1
-    assert second.calls[0] in first.calls
+    assert 2 <= len(second.calls) <= 4
+    assert all(first.calls.count(params) == second.calls.count(params) == 1 for params in second.calls)
     assert len(run(third, journal=path, budget=6, verify=False).runs) == 6
     assert len(third.calls) == 2
 

@@ -229,7 +229,8 @@ def test_monitor_shows_a_stored_verdict_for_free_and_counts_the_check():
     panel.start()
     assert model.entered.wait(PATIENCE) and "checking the model" in repr(panel)
     model.open.set()
-    assert panel.wait(PATIENCE) and model.calls == 1 and "1 more call to check" in repr(panel)
+    assert panel.wait(PATIENCE) and 2 <= model.calls <= 5  # the best run and its 4 sides
+    assert f"{model.calls} more calls to check" in repr(panel)
 
 
 def test_a_stop_in_the_last_call_still_gives_the_verdict(study):
