@@ -17,10 +17,10 @@ from .derivatives import distrusted
 from .descent import Step, Trail, trails
 from .exploration import Exploration
 from .refinement import Refinement
-from .ridges import ridge_ends
-from .survey import NEW_PLACE, Survey
+from .ridges import SAME_END, ridge_ends
+from .survey import Survey
 
-KNOWN_PARTICLES = 200
+KNOWN_PARTICLES = 200  # that stand for the posterior among the places that fit
 
 
 @dataclass(frozen=True)
@@ -147,16 +147,22 @@ class Assessment:
         none_pending = self.starts[:0]
         refinement = self.refinement
         if not refinement.accurate:
-            return self.survey.lead(self.starts, none_pending)
+            return self.survey.lead(self.starts, none_pending, self.census.modes)
         # The posterior is now known to fit, even where no run lies in it.
         heaviest = refinement.points[np.argsort(-refinement.weights)[:KNOWN_PARTICLES]]
         known = np.vstack([refinement.optima, heaviest])[:, : self.archive.d]
         survey = replace(self.survey, good=np.vstack([self.survey.good, known]))
-        if (lead := survey.lead(self.starts, none_pending)) is not None:
-            return lead
-        ends = ridge_ends(refinement)
-        tried = np.vstack([survey.good, self.starts, self.archive.failures.points])
-        return next(iter(ends[nearest(self.problem, ends, tried) > NEW_PLACE]), None)
+        return survey.lead(self.starts, none_pending, self.census.modes)
+
+    @cached_property
+    def ridge_end(self) -> Array | None:
+        """A place (d,) far along the posterior's ridge that needs one run, once the posterior itself is known."""
+        if self.local or not self.refinement.accurate:
+            return None
+        ends = ridge_ends(self.refinement)
+        probes = [entry.point[: self.archive.d] for entry in self.archive.entries if entry.run.descent is None]
+        tried = np.reshape(probes, (-1, self.archive.d))
+        return next(iter(ends[nearest(self.problem, ends, tried) > SAME_END]), None)
 
     @cached_property
     def unseen(self) -> float:
@@ -170,7 +176,7 @@ class Assessment:
     @property
     def searched(self) -> bool:
         """Whether the search may end."""
-        return self.unseen <= UNSEEN_LIMIT and self.lead is None
+        return self.unseen <= UNSEEN_LIMIT and self.lead is None and self.ridge_end is None
 
     @property
     def converged(self) -> bool:

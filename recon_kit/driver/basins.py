@@ -50,6 +50,11 @@ class Census:
         return sum(sum(minimum.weights) for minimum in self.minima)
 
     @property
+    def modes(self) -> int:
+        """How many minima may hold mass. There is at least one."""
+        return 1 if self.is_lost else max(sum(minimum.matters for minimum in self.minima), 1)
+
+    @property
     def prior(self) -> float:
         """Laplace's one surprise, and more for a poor fit, which may be a false minimum."""
         return 1 + self.poorness * (SIGNAL_DOUBT if self.is_mostly_signal else DOUBT)
@@ -67,8 +72,8 @@ class Census:
         poor = max(self.poorness * elsewhere**2, FLOOR)
         alone = [minimum for minimum in self.minima if np.count_nonzero(minimum.weights) == 1]
         found = sum(sum(minimum.weights) * (1 if minimum.matters else poor) for minimum in alone)
-        modes = 0 if self.is_lost else sum(minimum.matters and any(minimum.weights) for minimum in self.minima)
-        return self.prior + found + max(modes - 1, 0)
+        mirror_images = sum(minimum.matters and not any(minimum.weights) for minimum in self.minima)
+        return self.prior + found + max(self.modes - mirror_images - 1, 0)
 
     @property
     def unseen(self) -> float:

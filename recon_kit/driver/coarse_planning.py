@@ -151,6 +151,8 @@ def _search(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
             return _filler(levels, pending), course
         if assessment.lead is not None:
             plan = Plan(assessment.lead, plan.stage, _new_number(coarse, pending["coarse"]))
+        elif assessment.ridge_end is not None:
+            plan = Plan(assessment.ridge_end, plan.stage)
     plan = Plan(plan.point, "coarse search", plan.descent)
     return Call(plan, "coarse"), replace(course, coarse=replace(state, queue=()))
 

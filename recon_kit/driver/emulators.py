@@ -7,8 +7,10 @@ import numpy as np
 from ..inference import Target, cost_range
 from ..problem import Array
 from ..surrogate import Derivative, Emulator, InputMap, TrainingSet, Tuning, fit_emulator
-from .archive import FAIR, Archive, spread_out
+from .archive import FAIR, Archive, nearest, spread_out
 
+BESIDE = 0.12  # a distance from a run that fits
+ENOUGH = 5  # runs beside the posterior, for each parameter, from which those of the search elsewhere only do harm
 WILD = 1e3  # an output this many times further off than its fellows would drown them
 MAX_OBSERVATIONS = 400  # values and derivatives in one fit, whose time grows with their cube
 MAX_POSTERIOR_RUNS = 300
@@ -101,6 +103,17 @@ def prior_runs(archive: Archive) -> TrainingSet:
     return training_set(archive, rows, np.zeros(len(rows)), centre=np.full(archive.d, 0.5))
 
 
+def _elsewhere(archive: Archive) -> Array:
+    """(N,): the runs that the search has made far from the posterior, once there are enough near it.
+
+    A kernel that had to fit them too would turn rough, even if their outputs are near the best one's.
+    """
+    searching = np.array([entry.run.descent is not None for entry in archive.usable])
+    far = nearest(archive.problem, archive.points, archive.points[archive.within(1)]) > BESIDE
+    elsewhere = searching & far
+    return elsewhere & ((~elsewhere & archive.within(FAIR)).sum() >= ENOUGH * (archive.d + 1))
+
+
 def posterior_emulator(archive: Archive, centre: Array, warm: Tuning | None) -> tuple[Emulator, TrainingSet]:
     """Fit the runs whose outputs are near the best one's, in whichever mode they lie."""
     apart = archive.apart(archive.best)
@@ -108,19 +121,22 @@ def posterior_emulator(archive: Archive, centre: Array, warm: Tuning | None) -> 
     order = _centre_first(archive.best, apart)[: 2 * MAX_POSTERIOR_RUNS]
     width = max(near, apart[order[: 2 * archive.d + 2]].max())
     best = archive.channels(np.array([archive.best]))[0]
+    left_out = _elsewhere(archive)
     for _ in range(3):
-        rows = order[apart[order] <= WILD * width][:MAX_POSTERIOR_RUNS]
+        rows = order[(apart[order] <= WILD * width) & ~left_out[order]][:MAX_POSTERIOR_RUNS]
         runs = training_set(archive, rows, np.maximum(apart[rows] - near, 0) / width, centre)
         emulator = fit_emulator(runs, warm, kinks=True)
-        # Discounting a remote run is fine, unless the emulator then takes its place for a good fit.
+        # Discounting a run or leaving it out is fine, unless the emulator then takes its place for a good fit.
         predicted = archive.observe(emulator.outputs(archive.points[order]), archive.completed(archive.points[order]))
         expected = np.linalg.norm(archive.in_levels(predicted, best), axis=1)
-        denied = order[(expected < 2 * near) & (apart[order] > 2 * expected + near)]
-        if not len(denied):
+        missed = order[left_out[order] & (expected < near)]
+        denied = order[~left_out[order] & (expected < 2 * near) & (apart[order] > 2 * expected + near)]
+        if not len(denied) and not len(missed):
             break
+        left_out[missed] = False
         apart[denied] = 0
         order = order[np.argsort(apart[order], kind="stable")]
-        warm = None
+        warm = None if len(denied) else emulator.gp.tuning
     return emulator, runs
 
 

@@ -5,6 +5,7 @@ search may end; and refinement. Choosing points knows nothing of running them.
 """
 
 from dataclasses import dataclass, replace
+from typing import TypeGuard
 
 import numpy as np
 
@@ -195,7 +196,7 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
     census = assessment.hopeful_census
     needed = falls_short(census) or falls_short(assessment.census)
     leads_first = (needed or state.goal == "map") and not census.is_lost
-    if leads_first and (lead := assessment.survey.lead(assessment.starts, pending.points)) is not None:
+    if leads_first and (lead := assessment.survey.lead(assessment.starts, pending.points, census.modes)) is not None:
         return lead
     if not needed:
         return None
@@ -226,15 +227,20 @@ def _polish(state: State, assessment: Assessment, pending: Pending, precision: f
     return Plan(step.point, "search"), replace(state, polish=Polish(polish.descent, step.point))
 
 
+def _is_to_be_asked(point: Array | None, archive: Archive, pending: Pending) -> TypeGuard[Array]:
+    return point is not None and nearest(archive.problem, point[None], pending.points)[0] > 1e-3
+
+
 def _refine(state: State, assessment: Assessment, pending: Pending) -> Result:
     archive = assessment.archive
     refinement = assessment.refinement
     point = refinement.propose(pending.points)
     if refinement.settled and not refinement.gaps_are_open:
-        if assessment.unseen <= UNSEEN_LIMIT and assessment.lead is not None:
-            waiting = nearest(archive.problem, assessment.lead[None], pending.points)[0] < 1e-3
-            if not waiting:
+        if assessment.unseen <= UNSEEN_LIMIT:
+            if _is_to_be_asked(assessment.lead, archive, pending):
                 return Plan(assessment.lead, "other basins", _new_number(archive, pending)), state
+            if _is_to_be_asked(assessment.ridge_end, archive, pending):
+                return Plan(assessment.ridge_end, "other basins"), state
         return Plan(point, "refinement", done=assessment.converged), state
     last = archive.entries[-1]
     if refinement.hopeless and last.output is None and last.time >= state.retry_after:

@@ -11,6 +11,7 @@ from .survey import SIGMAS
 NARROW = 5  # a parameter's sd over the one that it would have if the others were known: from there it is on a ridge
 STRIDE = 0.05  # of a parameter's range
 STRIDES = 10
+SAME_END = 0.12  # a distance: a run on the ridge that is as close has tested its end
 DEPTH = 4  # posterior ranges above the best cost, at which a ridge has ended
 NOTABLE = 3.0  # error levels from the best fit, within which a mode would hold notable mass
 

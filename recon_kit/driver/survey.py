@@ -19,7 +19,7 @@ from .descent import Descent
 from .emulators import reach, survey_runs, target_of
 from .failures import LIKELY
 from .signature import resemblance
-from .symmetry import decades, mirrored, swapped
+from .symmetry import decades, mirrored, swapped, swaps_among
 
 WALKERS = 48  # descents on the emulator
 STRIDE = 0.2  # the longest step between two looks at the emulator's error
@@ -30,7 +30,7 @@ VALLEY_NEW = 0.1
 SIGMAS = 3  # of the emulator's errors, by which it must rule a good fit out
 NEW_PLACE = 0.1  # a distance
 FAR_RUNS = 4  # that have to put the emulator to the test before it may vouch for anything
-MAX_SWAPS = 3  # that are tried in vain before the like parameters are taken for unlike
+SWAPS_A_MODE = 3  # if so many find no further mode, the like parameters are taken for unlike
 
 
 @dataclass(frozen=True)
@@ -146,27 +146,27 @@ class Survey:
         ends = ends[(self._novelty(ends, pending) > 0.01) & self._beyond_a_hill(ends)] if len(ends) else ends
         return ends[np.argsort(self.emulator.error(ends))] if len(ends) else ends
 
-    def lead(self, starts: Array, pending: Array) -> Array | None:
+    def lead(self, starts: Array, pending: Array, modes: int) -> Array | None:
         """A place (d,) that must be tried, whatever the descents so far say: a sure promise, or a mirror image.
 
-        `starts` (s, d) are those of the descents so far.
+        `starts` (s, d) are those of the descents so far, which have found so many `modes`.
         """
         landscape = self.landscape
         problem = landscape.problem
         promises = self._promises(pending)
         if len(promises) and self.emulator.error(promises[:1])[0] < reach(landscape):
             return promises[0]
-        tried = np.vstack([starts, self.good, pending])
-        for mode in self.good[spread_out(problem, self.good, 6, 3 * NEW_PLACE)]:
-            images = swapped(problem, mode)
-            in_vain = (nearest(problem, images, starts) < NEW_PLACE) & (nearest(problem, images, self.good) > NEW_PLACE)
-            images = np.vstack(
-                [images[: len(images) * (in_vain.sum() < MAX_SWAPS)], mirrored(problem, mode, self.good)]
-            )
-            failures = (problem.space.distance(images, landscape.failures.points) < NEW_PLACE).sum(axis=1)
-            images = images[(nearest(problem, images, tried) > NEW_PLACE) & (failures < 2)]
-            if len(images) and (possible := self._possible(images)).any():
-                return images[possible][0]
+        images = mirrored(problem, self.good[spread_out(problem, self.good, modes, 2 * NEW_PLACE)], self.good)
+        if swaps_among(problem, np.vstack([starts, pending]), landscape.points) < SWAPS_A_MODE * modes:
+            runs = self.good[nearest(problem, self.good, landscape.points) < 1e-9]
+            bases = runs[spread_out(problem, runs, modes, 2 * NEW_PLACE)]
+            images = np.vstack([*(swapped(problem, base) for base in bases), images])
+        failures = (problem.space.distance(images, landscape.failures.points) < NEW_PLACE).sum(axis=1)
+        images = images[
+            (nearest(problem, images, np.vstack([starts, self.good, pending])) > NEW_PLACE) & (failures < 2)
+        ]
+        if len(images) and (possible := self._possible(images)).any():
+            return images[possible][0]
         return next(decades(problem, self.good, landscape.taken(pending)), None)
 
     def _along_valley(self, best: Descent, pending: Array, rng: np.random.Generator) -> Array:

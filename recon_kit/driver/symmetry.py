@@ -61,12 +61,22 @@ def swapped(problem: Problem, mode: Array) -> Array:
     return _allowed(problem, images)
 
 
-def mirrored(problem: Problem, mode: Array, good: Array) -> Array:
-    """(n, d): a mode (d,) with a sign changed, or at the far end of a range if `good` runs (m, d) lie on its bound."""
+def swaps_among(problem: Problem, starts: Array, runs: Array) -> int:
+    """How many of the `starts` (s, d) are one of the `runs` (N, d) with like parameters swapped."""
+    count = 0
+    for start in starts:
+        images = swapped(problem, start)
+        moved = problem.space.distance(images, start[None])[:, 0] > 1e-6
+        count += bool((problem.space.distance(images[moved], runs) < 1e-6).any())
+    return count
+
+
+def mirrored(problem: Problem, modes: Array, good: Array) -> Array:
+    """(n, d): modes (k, d) with a sign changed, or at the far end of a range if `good` runs (m, d) lie on its bound."""
     images = []
     for axis, parameter in enumerate(problem.space.parameters[problem.space.slow]):
         if parameter.low < 0 < parameter.high:
-            images.append(_moved(mode, [axis], [parameter.to_unit(-parameter.from_unit(mode[axis]))]))
+            images += [_moved(mode, [axis], [parameter.to_unit(-parameter.from_unit(mode[axis]))]) for mode in modes]
         if not parameter.periodic and not parameter.log:  # it may be an angle that was not declared so
             for bound in (0, 1):
                 run = good[np.abs(good[:, axis] - bound).argmin()]

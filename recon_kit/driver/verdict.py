@@ -120,8 +120,9 @@ def _evidence(assessment: Assessment) -> str:
 
 def _search(assessment: Assessment) -> Check:
     remedy = outlook_of_search(assessment, assessment.census, refine=not assessment.refinement.accurate)[1]
-    if assessment.unseen <= UNSEEN_LIMIT and assessment.lead is not None:
-        place = _place(assessment, assessment.lead)
+    lead = assessment.ridge_end if assessment.lead is None else assessment.lead
+    if assessment.unseen <= UNSEEN_LIMIT and lead is not None:
+        place = _place(assessment, lead)
         remedy = f"A fit as good or better may lie at {place}. {_more(assessment.archive.d + 1, assessment)}"
     failed = not assessment.searched
     evidence = _evidence(assessment)
