@@ -24,7 +24,6 @@ GOALS = ("posterior", "map", "explore")
 MAP_TOLERANCE = 1e-3  # in -log posterior
 BATCH_RUNS = 15  # near the posterior, for each further point that is chosen from one assessment while the end is far
 SAME_POINT = 1e-9
-VALLEY_RETURNS = 3
 
 
 @dataclass(frozen=True)
@@ -198,13 +197,7 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
     leads_first = (needed or state.goal == "map") and not census.is_lost
     if leads_first and (lead := assessment.survey.lead(assessment.starts, pending.points, census.modes)) is not None:
         return lead
-    if not needed:
-        return None
-    # Starts along the best fit's valley are worth their calls only until several have slid back into it.
-    best = min((trail.descent for trail in assessment.trails), key=lambda descent: descent.cost, default=None)
-    if census.minima and len(census.minima[0].weights) > VALLEY_RETURNS:
-        best = None
-    return assessment.survey.start(_new_number(assessment.archive, pending), best, pending.points)
+    return assessment.survey.start(_new_number(assessment.archive, pending), pending.points) if needed else None
 
 
 def _polish(state: State, assessment: Assessment, pending: Pending, precision: float) -> tuple[Plan | None, State]:

@@ -118,7 +118,9 @@ class Refinement:
     def budget(self) -> ErrorBudget:
         """From which the share of any quantity follows."""
         n = len(self.points)
-        covariance = sum(band[:n, :n] * (pull @ pull.T) for band, pull in zip(self._covariances, self._pulls))
+        covariance = np.zeros((n, n))
+        for band, pull in zip(self._covariances, self._pulls):
+            covariance += band[:n, :n] * (pull @ pull.T)
         return ErrorBudget(self.points, self._views(), covariance, known=self.emulator.gp.dof >= LEAST_DOF)
 
     def _views(self) -> list[Array]:

@@ -11,11 +11,9 @@ from typing import Any
 import numpy as np
 
 from ..inference import Target, holding, minimize
-from ..inference.proposal import BOX_CURVATURE
 from ..problem import Array
 from ..surrogate import Emulator, TrainingSet, fit_emulator
 from .archive import Archive, nearest, spread_out
-from .descent import Descent
 from .emulators import reach, survey_runs, target_of
 from .failures import LIKELY
 from .signature import resemblance
@@ -25,8 +23,6 @@ WALKERS = 48  # descents on the emulator
 STRIDE = 0.2  # the longest step between two looks at the emulator's error
 RETUNING = 1.25  # the growth of the runs after which the kernel is tuned afresh
 STRIDES = 10
-VALLEY_DRAWS = 200
-VALLEY_NEW = 0.1
 SIGMAS = 3  # of the emulator's errors, by which it must rule a good fit out
 NEW_PLACE = 0.1  # a distance
 FAR_RUNS = 4  # that have to put the emulator to the test before it may vouch for anything
@@ -169,34 +165,13 @@ class Survey:
             return images[possible][0]
         return next(decades(problem, self.good, landscape.taken(pending)), None)
 
-    def _along_valley(self, best: Descent, pending: Array, rng: np.random.Generator) -> Array:
-        """Places (n, d) that are new, on the straight continuation of the best fit's valleys, the flattest first."""
-        landscape = self.landscape
-        d = landscape.d
-        inputs = best.emulator.inputs
-        here = best.here[:, :d]
-        hessian = best.target.curvature(best.here)[1][0]
-        covariance = np.linalg.inv(hessian + np.diag(BOX_CURVATURE + 1e-12 * np.diag(hessian)))[:d, :d]
-        covariance = covariance * np.outer(*[inputs.slope(here)] * 2)
-        axes = rng.integers(d, size=VALLEY_DRAWS)
-        moves = (inputs(landscape.draw(len(axes), rng)) - inputs(here))[np.arange(len(axes)), axes]
-        sds = np.sqrt(np.diag(covariance))[axes]
-        points = inputs.inverse(inputs(here) + covariance[axes] * (moves / sds**2)[:, None])
-        inside = (np.abs(landscape.problem.space.wrap(points) - 0.5) < 0.5 + 2 * NEW_PLACE).all(axis=1)
-        points = landscape.problem.space.wrap(points).clip(0, 1)
-        kept = inside & landscape.problem.prior.allows(points) & (self._novelty(points, pending) > VALLEY_NEW)
-        kept &= nearest(landscape.problem, points, self.good) > 2 * NEW_PLACE
-        return points[kept][np.argsort(np.abs(moves / sds)[kept])]
-
-    def start(self, number: int, best: Descent | None, pending: Array) -> Array:
+    def start(self, number: int, pending: Array) -> Array:
         """Where (d,) the descent of that number has the best chance to find what is not known."""
         landscape = self.landscape
         rng = self._rng(2 + number)
         turn = number % 4  # each guide may mislead, so they take turns
         if turn == 1 and len(promises := self._promises(pending)):
             return promises[np.argmin(self._excess(promises))]
-        if turn == 2 and best and len(valley := self._along_valley(best, pending, rng)):
-            return valley[rng.integers(1 + len(valley) // 3)]
         draws = landscape.draw(1500, rng)
         if turn != 0 and rng.random() < landscape.poorness:
             score = resemblance(landscape, self.runs, draws) + rng.gumbel(size=len(draws))

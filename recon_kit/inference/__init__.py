@@ -4,8 +4,8 @@ The only importer of emcee.
 """
 
 from .checks import FAILING_LIMIT, MEND_THE_MODEL, Check
-from .expansion import expand
 from .exact import sample_exact
+from .expansion import expand
 from .misfit import is_lost, misfits, poorness
 from .mixture import effective_size
 from .optimizer import holding, minimize, slide

@@ -125,7 +125,8 @@ def residual_checks(misfits: list[Misfit]) -> list[Check]:
             "correlated residuals",
             "correlation",
             lambda misfit: "Neighbouring residuals agree more than chance allows",
-            ", so the uncertainties are too small: improve the model, or use Gaussian(..., correlation=Parameter(...)).",
+            ", so the uncertainties are too small: improve the model, or use "
+            "Gaussian(..., correlation=Parameter(...)).",
         ),
         check(
             "outlier",

@@ -128,7 +128,7 @@ def fit_emulator(
         scale = 1 / runs.relevance(np.ones_like(rows[:1]))[0]
         rows = rows / scale
     else:
-        scale = np.abs(rows).max(axis=0) * np.sqrt(len(known)) / UNSEEN_WEIGHT + 1e-300
+        scale = np.abs(rows).max(axis=0) * np.sqrt(rows.shape[1]) / UNSEEN_WEIGHT + 1e-300
         rows = np.hstack([runs.relevance(rows), rows / scale])
 
     count = len(changes)

@@ -146,7 +146,7 @@ class GaussianProcess:
         ratios = []
         for band, amplitude in zip(self.bands, self.amplitudes):
             # In reverse order, the triangular factor of the precision conditions each on all that precede it.
-            factor = np.linalg.qr(band.system.precision_root()[:, later], mode="r")
+            factor = np.linalg.qr(band.system.precision_root()[:, later]).R
             squares = (solve_lower(factor.T, self.alpha[later][:, band.columns]) ** 2).sum(axis=1)
             earlier = (amplitude * self.dof - squares.sum()) / max(self.dof - len(later), 1)
             ratios.append(squares[places] / (max(earlier, 1e-6 * amplitude) + 1e-300))
