@@ -66,7 +66,7 @@ def literal(text: object) -> str:
 def wrapped(text: str, width: int) -> str:
     """A literal label in lines of at most `width` letters, broken at spaces or underscores where it has them."""
     lines = [""]
-    for word in re.split(r"(?<=[ _])", text):
+    for word in re.split(r"(?<=[ _])(?![^(]*\))", text):  # a unit in brackets is one word
         if len((lines[-1] + word).rstrip()) <= width:
             lines[-1] += word
         else:

@@ -18,7 +18,7 @@ from PIL import Image
 
 import recon_kit as rk
 from recon_kit.__main__ import main
-from recon_kit.views.canvas import Figure
+from recon_kit.views.canvas import Figure, wrapped
 from recon_kit.views.curves import Curves
 from recon_kit.views.marginals import estimate
 from recon_kit.views.triangle import contours
@@ -277,3 +277,7 @@ def test_the_command_says_when_it_fails(tmp_path, capsys):
         with pytest.raises(SystemExit) as ending:
             main(arguments)
         assert ending.value.code == code
+
+
+def test_a_label_breaks_before_its_unit_and_not_inside():
+    assert wrapped("sld (10⁻⁶ Å⁻²)", 13) == "sld\n(10⁻⁶ Å⁻²)"
