@@ -35,7 +35,7 @@ STATES = {
     "failed": (VERMILION, "resume", ""),
 }
 BUSY = ("running", "stopping")
-REDRAW = 1.0  # seconds between pictures: a fast model must not wait for them
+REST = 5  # after a picture, in times what it took to draw: a fast model must not wait for them
 _monitors: "WeakSet[Monitor]" = WeakSet()
 
 
@@ -148,7 +148,7 @@ class Monitor(WorkingPanel):
 
     def _progress(self, status: Status) -> None:
         self._errors[status.calls] = status.error
-        if time.monotonic() > self._drawn_at + REDRAW:
+        if time.monotonic() > self._next_picture:
             self._plot()
         with self._lock:
             if self.state == "stopping":  # `run` forgets a stop that came just before it began
@@ -185,9 +185,8 @@ class Monitor(WorkingPanel):
         colour, _, advice = STATES[self.state]
         parts: list[Any] = [advice]
         if self.state == "running":
-            parts.append(
-                f"Stage: {replace(status, failures=0, repeats=0, coarse_calls=0)}."
-            )  # the headline counts those
+            uncounted = replace(status, failures=0, repeats=0, coarse_calls=0)  # the headline has the counts
+            parts.append(f"Stage: {uncounted}.")
         elif self.state != "done":
             parts += [status.advice, status.coarse]
         if self._failures:
@@ -199,6 +198,7 @@ class Monitor(WorkingPanel):
 
     def _plot(self) -> None:
         """The best run against the data, the search, and the surrogate's error against its limit."""
+        began = time.monotonic()
         study = self.study
         outcomes = finished_runs(study)[1]
         self._failures = outcomes.reason[outcomes.failed].tolist()
@@ -218,7 +218,8 @@ class Monitor(WorkingPanel):
             )
             self.figure = figure
             self.image.value = figure.png()
-        self._drawn_at = time.monotonic()
+        now = time.monotonic()
+        self._next_picture = now + REST * (now - began)
 
 
 def _draw_stop_rule(axes: Any, errors: dict[int, float], limit: float) -> None:
