@@ -209,6 +209,8 @@ def _source(function: Any) -> str:
 
 def _provenance(post: Posterior) -> Table:
     facts = {"seed": post.seed, "model calls": post.calls, "samples": len(post.samples)}
+    if post.coarse_calls:
+        facts["calls of a coarse model"] = post.coarse_calls
     versions = {"Python": platform.python_version(), "recon_kit": __version__}  # a clone need not be installed
     versions |= {name: version(name) for name in LIBRARIES}
     return [["", "value"], *([name, str(value)] for name, value in (facts | versions).items())]

@@ -144,10 +144,15 @@ def check_real_data(stated, ranking, final, published):
 
 
 @of_variables
-def check_scatterometry(post, first, wafer, errors, indices):
+def check_scatterometry(post, helped, first, wafer, errors, indices):
     assert_finds(post, first.truth)
+    assert helped.converged
+    assert helped.calls < 0.7 * post.calls
+    assert helped.coarse_bias > 3
+    assert max(off(helped, name, post[name].mean()) for name in post) < 0.15
     assert 0.5 < np.sqrt(np.mean(errors**2)) < 1.5
-    assert wafer.calls[1:].mean() < wafer.calls[0] / 2
+    assert wafer.converged.all()
+    assert wafer.calls[1:].mean() < wafer.calls[0] / 3
     assert indices.total_order.idxmax() == "width"
 
 
