@@ -14,10 +14,10 @@ from ..runs.outputs import failure
 from ..runs.records import Run
 from .failures import Failures, telling
 
-FAIR = 3  # posterior ranges above the best cost, within which a run still fits the data
+FAIR = 3  # posterior ranges above the best cost, within which a run is still near the posterior
 OUTSIDE = 0.25  # of a parameter's range: how far beyond its bounds a run still trains the emulator
 LARGEST_OUTPUT = 1e140  # beyond which its square would overflow
-NUISANCE_TRIALS = 16  # starts for a run's cheap and error parameters
+NUISANCE_TRIALS = 16  # of a run's cheap and error parameters, of which the best is optimised
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import numpy as np
 from ..inference.target import window
 from ..surrogate import Emulator, Tuning, fit_emulator
 from .archive import FAIR, Archive
-from .emulators import posterior_emulator
+from .emulators import beside_posterior, posterior_emulator
 
 FORECASTS = 4  # the fewest runs near the posterior that are predicted
 CHECKPOINT_GROWTH = 1.15  # the kernel is tuned afresh whenever those runs have grown by this factor, or by 3
@@ -35,17 +35,18 @@ def _tuning_before(archive: Archive, time: int, memo: dict[Any, Any]) -> Tuning 
         earlier = archive.before(time)
         tuning = None
         if earlier.ready:
-            tuning = posterior_emulator(earlier, window(earlier.problem, earlier.full[earlier.within(1)]), None)[
-                0
-            ].gp.tuning
+            centre = window(earlier.problem, earlier.full[earlier.within(1)])
+            emulator, _ = posterior_emulator(earlier, centre, None)
+            tuning = emulator.gp.tuning
         memo["checkpoint"] = (key, tuning)
     return memo["checkpoint"][1]
 
 
 def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     """A function of the archive alone: `memo` only saves tuning the same checkpoint again."""
-    # Runs outside the descents were drawn from the posterior as it then seemed, so they test the emulator too.
-    near = archive.within(FAIR) | np.array([entry.run.descent is None for entry in archive.usable])
+    # A run of the refinement tests the emulator where the posterior seemed to be, even if it has fitted badly.
+    refining = np.array([entry.run.descent is None for entry in archive.usable])
+    near = archive.within(FAIR) | (refining & beside_posterior(archive))
     near[np.argsort(archive.cost)[:FORECASTS]] = True
     times = archive.times[near]
     time = times[_checkpoint(len(times))]
@@ -57,7 +58,8 @@ def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     later = np.flatnonzero(archive.times[runs.labels] >= time)
     later = later[np.argsort(runs.labels[later])]
     forecaster = fit_emulator(runs, earlier, steps=0, kinks=True).gp
-    later = later[-max(1, int(forecaster.dof * len(runs.labels) / (forecaster.dof + archive.d + 1)) - 1) :]
+    spare_runs = int(len(runs.labels) * forecaster.dof / (forecaster.dof + archive.d + 1))  # beyond the trend's
+    later = later[-max(1, spare_runs - 1) :]
     counted = near[runs.labels[later]]
     ratios = forecaster.forecast_ratios(later)[:, counted].clip(max=LARGEST_RATIO).sum(axis=1)
     total = forecaster.amplitudes @ ratios / (forecaster.amplitudes.sum() + 1e-300)

@@ -44,7 +44,7 @@ class Descent:
     archive: Archive
     centre: int
     radius: float
-    precision: float  # the smallest gain that will be asked of it
+    least_gain: float  # the smallest gain that will be asked of it
     achieved: float = 0.0  # the last step's gain, over the one promised
     widenings: int = 0
     warm: Mapping[bool, Tuning] = field(default_factory=dict)  # for the outputs, and for their logarithms
@@ -81,7 +81,7 @@ class Descent:
 
     @cached_property
     def target(self) -> Target:
-        """The emulator's -log posterior."""
+        """The emulator's log posterior."""
         return target_of(self.archive, self.emulator, around=self.here).for_map()
 
     @cached_property
@@ -113,7 +113,7 @@ class Descent:
                 radius = min(radius, CAUTIOUS_RADIUS)
             if entry.cost < self.cost:
                 centre = int(np.searchsorted(archive.times, entry.time))
-        return Descent(archive, centre, radius, self.precision, achieved, widenings, warm)
+        return Descent(archive, centre, radius, self.least_gain, achieved, widenings, warm)
 
     def _achieved(self, entry: Entry) -> float:
         """The gain of a run over the one that the emulator had predicted for it, at the centre's error level."""
@@ -179,7 +179,7 @@ class Descent:
         starts = np.repeat(self.here, 4 if self.centre == self.archive.best else 1, axis=0)
         starts[1:, slow] = rng.uniform(low[slow], high[slow], starts[1:, slow].shape)
         starts = starts[problem.prior.allows(starts)]
-        points, costs = minimize(self.target, starts, 50, self.precision / 30, (low, high))
+        points, costs = minimize(self.target, starts, 50, self.least_gain / 30, (low, high))
         if problem.prior.constraints:
             points, costs = slide(self.target, points[costs.argmin()], (low, high), rng)
         base = -self.target(self.here)[0]
@@ -260,7 +260,7 @@ def _replayed(archive: Archive, number: int, entries: list[Entry], ready: int, k
             offsets = np.array([entry.point - before[0].point for entry in before[1:]])[:, : archive.d]
             radius = AFTER_OPENING * min(float(np.linalg.norm(offsets, axis=1).min()), RADIUS)
         centre = int(np.searchsorted(archive.times, start.time))
-        known = Trail(number, before, Descent(archive.before(time), centre, radius, precision=1.0))
+        known = Trail(number, before, Descent(archive.before(time), centre, radius, least_gain=1.0))
     descent = known.descent
     for entry in entries[len(known.entries) :]:
         descent = descent.after(archive.before(entry.time + 1), entry)

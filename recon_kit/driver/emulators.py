@@ -103,14 +103,18 @@ def prior_runs(archive: Archive) -> TrainingSet:
     return training_set(archive, rows, np.zeros(len(rows)), centre=np.full(archive.d, 0.5))
 
 
+def beside_posterior(archive: Archive) -> Array:
+    """(N,): the runs whose parameters are near those of one that fits."""
+    return nearest(archive.problem, archive.points, archive.points[archive.within(1)]) <= BESIDE
+
+
 def _elsewhere(archive: Archive) -> Array:
     """(N,): the runs that the search has made far from the posterior, once there are enough near it.
 
     A kernel that had to fit them too would turn rough, even if their outputs are near the best one's.
     """
     searching = np.array([entry.run.descent is not None for entry in archive.usable])
-    far = nearest(archive.problem, archive.points, archive.points[archive.within(1)]) > BESIDE
-    elsewhere = searching & far
+    elsewhere = searching & ~beside_posterior(archive)
     return elsewhere & ((~elsewhere & archive.within(FAIR)).sum() >= ENOUGH * (archive.d + 1))
 
 

@@ -4,6 +4,7 @@ The stages, in their order of precedence: the opening; the descents that are und
 search may end; and refinement. Choosing points knows nothing of running them.
 """
 
+import warnings
 from dataclasses import dataclass, replace
 from typing import TypeGuard
 
@@ -24,6 +25,7 @@ GOALS = ("posterior", "map", "explore")
 MAP_TOLERANCE = 1e-3  # in -log posterior
 BATCH_RUNS = 15  # near the posterior, for each further point that is chosen from one assessment while the end is far
 SAME_POINT = 1e-9
+SUSPICIOUS_STREAK = BROKEN_LATER // 2 + 1  # failures in a row
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Polish:
 
 @dataclass(frozen=True)
 class State:
-    """What planning remembers. It saves effort, and has no say in a verdict."""
+    """What planning remembers. It saves effort, and has no say in a posterior's verdict."""
 
     starts: Array  # (s, d), the user's
     goal: str = "posterior"
@@ -76,7 +78,8 @@ def step(state: State, assessment: Assessment, pending: Pending) -> Result:
     rng = np.random.default_rng([assessment.seed, len(archive.finished), len(pending.points)])
     try:
         plan, state = _opening(state, assessment, pending, rng) or _for_goal(state, assessment, pending, rng)
-    except (np.linalg.LinAlgError, FloatingPointError):  # runs that defeat our algebra: one more will change them
+    except (np.linalg.LinAlgError, FloatingPointError) as error:  # one more run will change what defeats our algebra
+        warnings.warn(f"No point could be planned ({error}), so one near the best run is tried.", stacklevel=1)
         near = archive.points[archive.best] + 0.1 * (archive.draw(20, rng) - archive.points[archive.best])
         plan = Plan(np.vstack([near[archive.problem.prior.allows(near)], archive.draw(1, rng)])[0], "search")
     if _keeps_failing(archive, pending):  # a success beside the best run shows that places fail, and not the model
@@ -85,7 +88,7 @@ def step(state: State, assessment: Assessment, pending: Pending) -> Result:
 
 
 def _keeps_failing(archive: Archive, pending: Pending) -> bool:
-    lately = archive.entries[-BROKEN_LATER // 2 :]
+    lately = archive.entries[-SUSPICIOUS_STREAK:]
     if not archive.has_fit or any(entry.output is not None for entry in lately):
         return False
     return bool(nearest(archive.problem, archive.points[[archive.best]], pending.points)[0] > 1e-3)
@@ -200,8 +203,8 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
     return assessment.survey.start(_new_number(assessment.archive, pending), pending.points) if needed else None
 
 
-def _polish(state: State, assessment: Assessment, pending: Pending, precision: float) -> tuple[Plan | None, State]:
-    """A step downhill from the best run, if one promises more than `precision`."""
+def _polish(state: State, assessment: Assessment, pending: Pending, least_gain: float) -> tuple[Plan | None, State]:
+    """A step downhill from the best run, if one promises more than `least_gain`."""
     archive = assessment.archive
     polish = state.polish
     if polish and polish.asked is not None:
@@ -211,10 +214,10 @@ def _polish(state: State, assessment: Assessment, pending: Pending, precision: f
         entry = archive.entries[archive.problem.space.distance(points, polish.asked[None]).argmin()]
         polish = Polish(polish.descent.after(archive, entry))
     if polish is None or polish.descent.centre != archive.best:
-        polish = Polish(Descent(archive, archive.best, RADIUS, precision))
-    elif polish.descent.precision != precision or polish.descent.archive is not archive:
-        polish = Polish(replace(polish.descent, archive=archive, precision=precision))
-    step = polish.descent.step(precision)
+        polish = Polish(Descent(archive, archive.best, RADIUS, least_gain))
+    elif polish.descent.least_gain != least_gain or polish.descent.archive is not archive:
+        polish = Polish(replace(polish.descent, archive=archive, least_gain=least_gain))
+    step = polish.descent.step(least_gain)
     if step is None:
         return None, replace(state, polish=polish, polished_cost=archive.cost.min())
     return Plan(step.point, "search"), replace(state, polish=Polish(polish.descent, step.point))

@@ -41,6 +41,7 @@ AXIS_WEIGHT = 0.8 * SHARE_LIMIT / DERIVED_LIMIT  # of a principal axis, so that 
 END_LEVEL = 0.95  # the quantile of each marginal, on either side, that a true run must reach
 GAP_RUNS = 10  # for each parameter: the runs near the posterior after which a gap in the data is given up
 LONE_FAILURE = 0.1  # of the mass around it: one failure may be bad luck, but much mass deserves a second try
+NOISY = 0.01  # error levels of a simulator's own noise, from which it has to be averaged out
 OVERLAP = 0.02  # of the lighter mixture
 WORST_STATISTICS = 12  # that the next run is chosen for
 
@@ -73,7 +74,7 @@ class Refinement:
         sample = adapt(lambda points: TEMPERING * widened(points), proposal, rng, count, range(1, 5), 0.2)
         kept, weights = _thinned(sample, rng)
         candidates = sample.points[kept, space.slow]
-        if emulator.gp.noise > 0.01:  # slopes rise above a simulator's noise sooner over longer distances
+        if emulator.gp.noise > NOISY:  # slopes rise above a simulator's noise sooner over longer distances
             centre = optima[0, space.slow]
             far = centre + (rng.choice(candidates, 200) - centre) * np.geomspace(1.5, 10, 200)[:, None]
             candidates = np.vstack([candidates, far[archive.problem.prior.allows(far)]])
@@ -156,7 +157,7 @@ class Refinement:
 
     @cached_property
     def share(self) -> float:
-        """The furthest that the emulator's error may move a mean, a width or a tail, in posterior sd."""
+        """The largest standard error that the emulator gives a mean, a width or a tail, in posterior sd."""
         if not self.budget.known:
             return np.inf
         return float(max(np.sqrt(self._statistics[1].max()), self._misfit_weight * self.added_misfit))

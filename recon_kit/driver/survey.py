@@ -91,13 +91,13 @@ class Survey:
         """Where each descent on the emulator stopped (n, D), and whether that was for the emulator's error (n,)."""
         draws = self.landscape.draw(4 * WALKERS, self._rng(0))
         points = self._full(draws[np.argsort(self.landscape.failures.odds(draws) >= LIKELY, kind="stable")[:WALKERS]])
-        lost = np.zeros(len(points), dtype=bool)
+        blind = np.zeros(len(points), dtype=bool)
         for stride in range(STRIDES + 1):
-            lost |= self._possible(points) & (self.emulator.error(points[:, : self.landscape.d]) > 1)
-            if lost.all() or stride == STRIDES:
+            blind |= self._possible(points) & (self.emulator.error(points[:, : self.landscape.d]) > 1)
+            if blind.all() or stride == STRIDES:
                 break
-            points[~lost] = self._descend(points[~lost], 2, STRIDE)
-        return points, lost
+            points[~blind] = self._descend(points[~blind], 2, STRIDE)
+        return points, blind
 
     @cached_property
     def _ends(self) -> Array:
@@ -180,8 +180,8 @@ class Survey:
             return alike[np.argmin(self._excess(alike))]
         if landscape.is_lost:
             return draws[np.argmax(self._novelty(draws[:5], pending))]
-        stops, lost = self._walks
-        stops = stops[lost, : landscape.d]
+        stops, blind = self._walks
+        stops = stops[blind, : landscape.d]
         if len(stops) and (novelty := self._novelty(stops, pending)).max() > NEW_PLACE:
             distance, error = self._margin(stops)
             return stops[np.argmin(np.where(novelty >= np.median(novelty), distance / error, np.inf))]

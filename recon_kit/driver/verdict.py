@@ -10,7 +10,7 @@ from .archive import FAIR
 from .assessment import Assessment
 from .basins import UNSEEN_LIMIT, Census
 from .failures import LEAST_REGION
-from .refinement import Refinement
+from .refinement import NOISY, Refinement
 
 SHARE_DECAY = 4  # the share falls about as this power of the runs near the posterior
 NOISY_DECAY = 0.7  # the same for a noisy simulator
@@ -24,7 +24,7 @@ def calls_to_refine(refinement: Refinement) -> int:
     if refinement.accurate:
         return 0
     near = archive.within(FAIR).sum()
-    decay = NOISY_DECAY if refinement.emulator.gp.noise > 0.01 else SHARE_DECAY
+    decay = NOISY_DECAY if refinement.emulator.gp.noise > NOISY else SHARE_DECAY
     growth = min(max(refinement.share / SHARE_LIMIT, 1) ** (1 / decay), 4)
     return math.ceil(max(near * (growth - 1), 2 * archive.d + 4 - near, refinement.untested_ends.sum() / 2, 1))
 

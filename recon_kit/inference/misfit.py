@@ -8,7 +8,7 @@ from scipy.special import chdtri, stdtrit
 from ..problem import Array, Gaussian, Likelihood, Problem
 
 CHANCE = 0.002  # that a model which fits passes one of the limits
-NORMAL_LIMIT = 2.9  # the standard normal's quantile at that chance
+NORMAL_LIMIT = 2.9  # the standard normal's one-sided quantile at that chance
 ROUNDING = 0.05  # of the noise variance: smaller residuals are the fit's own imprecision, and smooth by nature
 MAD_TO_SD = 1.4826
 MEDIAN_LIMIT = 7  # times 1 / sqrt(K): the same for a log variance that is estimated by a median

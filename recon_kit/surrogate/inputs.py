@@ -44,6 +44,10 @@ class InputMap:
             points = points - self.periodic * np.round(points - self.centre)
         return np.where(self.affine, points * self.span, np.log1p(-points / self.zero))
 
+    def inverse(self, inputs: Array) -> Array:
+        """The unit coordinates of `inputs`."""
+        return np.where(self.affine, inputs / self.span, -self.zero * np.expm1(inputs))
+
     def slope(self, points: Array) -> Array:
         """The derivative of each input by its unit coordinate."""
         return np.where(self.affine, self.span, 1 / np.where(self.affine, 1, points - self.zero))

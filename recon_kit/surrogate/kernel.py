@@ -7,6 +7,7 @@ a squared exponential alone learns only from many runs. A is triangular, so ridg
 rough part vanishes for a smooth model; at a kink it keeps the variance between runs honest.
 
 The hyperparameters theta are, in order: log A_jj (d), log g (d), p (d), the shear A_ij / A_ii, and log e.
+docs/method.md writes s, gamma and epsilon for z, g and e.
 """
 
 from dataclasses import dataclass

@@ -16,6 +16,7 @@ LOG_DISCOUNT = (-8.0, 6.0)  # mean and sd of the log variance that a remoteness 
 LOG_NUGGET_FACTOR = (0.0, 4.0)  # nuggets are relative to the kernel, which would else turn rough to outgrow them
 PRIOR_REACH = 4  # standard deviations, beyond which no hyperparameter goes
 COLD_SHIFTS = (0.0, 1.2, 2.4, 3.6)  # of all log rates: at first they may be off by orders of magnitude
+SMOOTH_START = (-20, -16, 0)  # log roughness, log discount and log nugget factor
 SMALLEST_GAIN = 0.002  # in log likelihood, for each hyperparameter, that is worth a step
 LONGEST_STEP = 1.5  # in prior standard deviations, of at most 2
 
@@ -151,7 +152,7 @@ def tune(start: Tuning, design: Design, components: Array, nuggets: Array, remot
     theta = start.kernel.theta
     starts = [np.append(theta, [start.discount, 0])]
     if frame.kinks and start.cold:  # rough and smooth are separate optima, and a smooth function lets far runs count
-        starts.append(np.append(theta[:-1], [-20, -16, 0]))
+        starts.append(np.append(theta[:-1], SMOOTH_START))
     is_rate = np.arange(len(objective.mean)) < d
     loss = attrgetter("loss")
     results = []
