@@ -75,7 +75,7 @@ def _descended(archive: Archive, row: int) -> Errand | int:
     """The row where a descent ends, as far as the runs at hand can stand in for its steps; else its next step."""
     radius = RADIUS
     while True:
-        descent = Descent(archive, row, radius, precision=1.0, widenings=MAX_WIDENINGS)
+        descent = Descent(archive, row, radius, least_gain=1.0, widenings=MAX_WIDENINGS)
         step = descent.step(max(1.0, STALL * (descent.cost - archive.cost.min())))
         if step is None:
             return row
