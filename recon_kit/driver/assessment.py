@@ -15,6 +15,7 @@ from .basins import UNSEEN_LIMIT, Census, fate, take_census
 from .calibration import calibrated_emulator
 from .derivatives import distrusted
 from .descent import Step, Trail, trails
+from .emulators import beside_posterior
 from .exploration import Exploration
 from .refinement import Refinement
 from .ridges import SAME_END, ridge_ends
@@ -137,7 +138,11 @@ class Assessment:
         """Of the whole box, as the runs show it."""
         archive = self.archive
         good = archive.points[np.argsort(archive.cost)[: archive.within(1).sum()]]
-        return Survey.of(self.landscape, good, (self.seed, len(self.trails)), self.memo)
+        survey = Survey.of(self.landscape, good, (self.seed, len(self.trails)), self.memo)
+        undirected = np.array([entry.run.descent is None for entry in archive.usable]) & ~beside_posterior(archive)
+        if undirected.mean() > 0.5 and self.exploration.settled:  # the prior has been explored
+            return replace(survey, emulator=self.exploration.emulator, proven=True)
+        return survey
 
     @cached_property
     def lead(self) -> Array | None:

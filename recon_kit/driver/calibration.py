@@ -17,6 +17,9 @@ FORECASTS = 4  # the fewest runs near the posterior that are predicted
 CHECKPOINT_GROWTH = 1.15  # the kernel is tuned afresh whenever those runs have grown by this factor, or by 3
 PRIOR_SQUARES = 8  # an inverse-gamma prior: two forecasts that erred by twice their claim, as a few may be lucky
 LARGEST_RATIO = 50  # a greater surprise has already raised the amplitude of the kernel that is tuned to it
+# A descent's runs lie on its way to the optimum, where the emulator is at its best. Only refinement seeks the worst.
+TRIALS = 2  # runs of the refinement
+UNTRIED = 4  # a factor on the variance until then
 LEAST_DOF = 4  # with fewer, the size of the errors is unknown
 
 
@@ -64,5 +67,7 @@ def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     ratios = forecaster.forecast_ratios(later)[:, counted].clip(max=LARGEST_RATIO).sum(axis=1)
     total = forecaster.amplitudes @ ratios / (forecaster.amplitudes.sum() + 1e-300)
     factor = (total + PRIOR_SQUARES) / max(counted.sum(), 1)
+    if (refining & near).sum() < TRIALS:
+        factor *= UNTRIED
     held = np.divide(*emulator.gp.held_out)[:, near[runs.labels]].mean(axis=1)
     return emulator.calibrated(np.maximum(held, max(factor, 1)))

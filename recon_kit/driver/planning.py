@@ -23,6 +23,7 @@ from .opening import opening
 
 GOALS = ("posterior", "map", "explore")
 MAP_TOLERANCE = 1e-3  # in -log posterior
+EARLY_MAP_TOLERANCE = 0.02  # before other basins have been looked for
 BATCH_RUNS = 15  # near the posterior, for each further point that is chosen from one assessment while the end is far
 SAME_POINT = 1e-9
 SUSPICIOUS_STREAK = BROKEN_LATER // 2 + 1  # failures in a row
@@ -171,6 +172,10 @@ def _search(state: State, assessment: Assessment, pending: Pending) -> tuple[Pla
 
     leader = next((trail for trail in assessment.trails if trail.descent.centre == landscape.best), None)
     paused = leader is not None and landscape.is_lost and not assessment.local
+    if state.goal == "map" and not leading and not paused:  # so that a spent budget leaves the optimum at hand
+        plan, state = _polish(state, assessment, pending, EARLY_MAP_TOLERANCE)
+        if plan:
+            return plan, state
     if leader and not leading and not paused and landscape is archive:  # its own descent has polished it
         state = replace(state, polished_cost=min(state.polished_cost, archive.cost.min()))
     unpolished = not leading and archive.cost.min() < _improvement(state, assessment)
@@ -197,10 +202,16 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
 
     census = assessment.hopeful_census
     needed = falls_short(census) or falls_short(assessment.census)
-    leads_first = (needed or state.goal == "map") and not census.is_lost
-    if leads_first and (lead := assessment.survey.lead(assessment.starts, pending.points, census.modes)) is not None:
-        return lead
-    return assessment.survey.start(_new_number(assessment.archive, pending), pending.points) if needed else None
+    if not needed and state.goal != "map":
+        return None
+    survey = assessment.survey
+    if census.is_lost:
+        lead = survey.next_decade(pending.points)
+    else:
+        lead = survey.lead(assessment.starts, pending.points, census.modes)
+    if lead is None and needed:
+        return survey.start(_new_number(assessment.archive, pending), pending.points)
+    return lead
 
 
 def _polish(state: State, assessment: Assessment, pending: Pending, least_gain: float) -> tuple[Plan | None, State]:

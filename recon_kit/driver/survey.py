@@ -38,6 +38,7 @@ class Survey:
     emulator: Emulator
     good: Array
     seed: tuple[int, ...]
+    proven: bool = False  # whether the emulator is known to be accurate everywhere
 
     @classmethod
     def of(cls, landscape: Archive, good: Array, seed: tuple[int, ...], memo: dict[Any, Any]) -> "Survey":
@@ -118,6 +119,8 @@ class Survey:
     @cached_property
     def unvouched(self) -> float:
         """The share of all descents that the emulator cannot stand in for."""
+        if self.proven:
+            return 0.0
         landscape = self.landscape
         far = spread_out(landscape.problem, self.runs.points, FAR_RUNS + 1, gap=2 * NEW_PLACE)
         if len(far) <= FAR_RUNS or np.isfinite(self._untested_sides).any() or self.emulator.gp.dof < FAR_RUNS:
@@ -154,8 +157,7 @@ class Survey:
             return promises[0]
         images = mirrored(problem, self.good[spread_out(problem, self.good, modes, 2 * NEW_PLACE)], self.good)
         if swaps_among(problem, np.vstack([starts, pending]), landscape.points) < SWAPS_A_MODE * modes:
-            runs = self.good[nearest(problem, self.good, landscape.points) < 1e-9]
-            bases = runs[spread_out(problem, runs, modes, 2 * NEW_PLACE)]
+            bases = self._good_runs[spread_out(problem, self._good_runs, modes, 2 * NEW_PLACE)]
             images = np.vstack([*(swapped(problem, base) for base in bases), images])
         failures = (problem.space.distance(images, landscape.failures.points) < NEW_PLACE).sum(axis=1)
         images = images[
@@ -163,7 +165,15 @@ class Survey:
         ]
         if len(images) and (possible := self._possible(images)).any():
             return images[possible][0]
-        return next(decades(problem, self.good, landscape.taken(pending)), None)
+        return self.next_decade(pending)
+
+    @cached_property
+    def _good_runs(self) -> Array:
+        return self.good[nearest(self.landscape.problem, self.good, self.landscape.points) < 1e-9]
+
+    def next_decade(self, pending: Array) -> Array | None:
+        """The one lead that even a lost fit gives."""
+        return next(decades(self.landscape.problem, self._good_runs, self.landscape.taken(pending)), None)
 
     def start(self, number: int, pending: Array) -> Array:
         """Where (d,) the descent of that number has the best chance to find what is not known."""
