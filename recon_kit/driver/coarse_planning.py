@@ -167,7 +167,7 @@ def _pursue(course: Course, levels: Levels, pending: Waiting) -> Result | None:
             waiting = True
         elif errand.level == "coarse":
             return Call(Plan(errand.point, "correction"), "coarse"), course
-        elif course.pursuits > 2 * (problem.space.d + 2 + len(levels.coarse.census.minima)):  # as long as a descent
+        elif course.pursuits > 2 * (problem.space.d + 2 + len(levels.search.census.minima)):  # as long as a descent
             return _give_up(course, levels, pending)
         else:
             return _fine_run(errand.point, replace(course, pursuits=course.pursuits + 1), levels, pending)
@@ -189,7 +189,8 @@ def _refine(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
 
     cheap = levels.part("coarse")
     missing = levels.correction.missing
-    if chosen.hopeless or (chosen is not levels.refinement and chosen.share < levels.part("fine").share):
+    overtaken = not missing and chosen is not levels.refinement and chosen.share < levels.part("fine").share
+    if chosen.hopeless or overtaken:
         return _guided(course, levels, pending)
     if missing:
         dear = levels.refinement

@@ -18,7 +18,7 @@ from .calibration import LEAST_DOF, calibrated_emulator
 from .correction import Correction
 from .failures import LEAST_REGION
 from .planning import SAME_POINT
-from .pursuit import Errand, errands
+from .pursuit import Errand, Pursuit, Slope
 from .refinement import Refinement
 
 RIDGE = 0.01  # leaves the leverage large but finite in a direction that no run has probed
@@ -41,6 +41,14 @@ class Levels:
         """Of all these finished runs."""
         levels = Levels(self.fine.extended(fine), self.coarse.extended(coarse), self.memo)
         return self if levels.fine is self.fine and levels.coarse is self.coarse else levels
+
+    def _memo(self, name: str, *sources: object) -> dict[Any, Any]:
+        """A cache that lasts as long as its `sources` are the same objects."""
+        known, memo = self.memo.get(name, (None, {}))
+        if known is None or list(map(id, known)) != list(map(id, sources)):
+            memo = {}
+            self.memo[name] = (sources, memo)
+        return memo
 
     # The correction
 
@@ -80,24 +88,19 @@ class Levels:
             return None
         single = {entry.run for entry, row in zip(fine.usable, rows) if row < 0}
         entries = tuple(entry for entry in fine.entries if entry.run not in single)
-        key = [entry.run for entry in entries] + [self.coarse.scored.usable[row].run for row in rows[rows >= 0]]
-        if self.memo.get("twins") != key:
+        runs = [entry.run for entry in entries] + [self.coarse.scored.usable[row].run for row in rows[rows >= 0]]
+        memo = self._memo("correction", *runs)
+        if not memo:
             twins = replace(fine, entries=entries, distrusted=tuple(range(fine.d)))
-            correction = Correction(twins, self.coarse.scored.outputs(rows[rows >= 0]))
-            self.memo.update(twins=key, correction=correction)
-        return self.memo["correction"]
-
-    def _memo_of_correction(self, name: str) -> dict[Any, Any]:
-        if self.memo.get(name, (None,))[0] is not self.correction:
-            self.memo[name] = (self.correction, {})
-        return self.memo[name][1]
+            memo["correction"] = Correction(twins, self.coarse.scored.outputs(rows[rows >= 0]))
+        return memo["correction"]
 
     @cached_property
     def corrected(self) -> Archive:
         """The coarse runs, with the correction added to their outputs."""
         assert self.correction is not None
         coarse = self.coarse.scored
-        known: dict[Run, Entry] = self._memo_of_correction("corrected")
+        known: dict[Run, Entry] = self._memo("corrected", self.correction)
         if new := [entry for entry in coarse.usable if entry.run not in known]:
             changes = self.correction.at(np.array([entry.point[: coarse.d] for entry in new]))
             shifted = [replace(entry, output=entry.output + change) for entry, change in zip(new, changes)]
@@ -134,13 +137,34 @@ class Levels:
             return f"it gets the effect of {', '.join(names)} wrong"
         return ""
 
+    @cached_property
+    def search(self) -> Assessment:
+        """Of the coarse runs up to the last of a descent, so that later ones do not cost another census."""
+        coarse = self.coarse
+        tagged = [entry.time for entry in coarse.scored.entries if entry.run.descent is not None]
+        time = 1 + max(tagged, default=len(coarse.scored.finished))
+        memo = self._memo("search", *coarse.scored.finished[:time])
+        if not memo:
+            scored = coarse.scored.before(time)
+            same = coarse.scored_for_search is coarse.scored
+            landscape = scored if same else coarse.scored_for_search.before(time)
+            memo["assessment"] = replace(coarse, scored=scored, scored_for_search=landscape) if scored.ready else coarse
+        return memo["assessment"]
+
     def errands(self) -> Iterator[Errand]:
         """The calls that must bear out what the search with the coarse model has found."""
         coarse = self.coarse.scored
         if self.correction is None:
             yield Errand(coarse.points[coarse.best], "fine")
             return
-        yield from errands(self.correction, self.corrected, coarse, [each.row for each in self.coarse.census.minima])
+        search = self.search
+        time = len(search.scored.finished)
+        descents = sorted((trail.descent for trail in search.trails), key=lambda descent: descent.cost)
+        warm = descents[0].warm if descents else {}
+        raw = Slope(coarse, time, warm, self._memo("descents", search))
+        corrected = Slope(self.corrected, time, warm, self._memo("corrected descents", search, self.correction))
+        ends = [each.row for each in search.census.minima] + [trail.descent.centre for trail, _ in search.unfinished]
+        yield from Pursuit(self.correction, raw, corrected).errands(ends)
         tried = np.array([entry.point[: coarse.d] for entry in self.fine.scored.entries])
         if self._has_blind_spot and not self._where_coarse_fails(tried).any():
             failed = coarse.failures.points
@@ -157,7 +181,7 @@ class Levels:
 
     @cached_property
     def _emulator(self) -> Emulator:
-        return calibrated_emulator(self.corrected, self._memo_of_correction("calibration"))
+        return calibrated_emulator(self.corrected, self._memo("calibration", self.correction))
 
     @cached_property
     def _whole(self) -> Refinement:
