@@ -16,6 +16,7 @@ from .archive import FAIR, Archive, nearest
 from .levels import Levels
 from .planning import SAME_POINT, Pending, Plan, State, _new_number, _unpaid, step
 from .pursuit import VISITED
+from .smoothing import far_point, runs_needed
 
 TRIAL_COST = 2  # in fine calls: what the search may spend without a fit before fine runs test the coarse model
 MAX_SEARCH = 1000  # coarse runs, beyond which our own time would outweigh what they save
@@ -189,12 +190,16 @@ def _refine(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
 
     cheap = levels.part("coarse")
     missing = levels.correction.missing
-    overtaken = not missing and chosen is not levels.refinement and chosen.share < levels.part("fine").share
-    if chosen.hopeless or overtaken:
+    if chosen.hopeless:
         return _guided(course, levels, pending)
-    if missing:
+    if (far := _far_run(levels, coarse, cost)) is not None:
+        return Call(Plan(far, "refinement"), "coarse"), course
+    if not missing and chosen is not levels.refinement and chosen.share < levels.part("fine").share:
+        dear = chosen
+        level: Level = "fine"
+    elif missing:
         dear = levels.refinement
-        level: Level = "coarse" if cheap.share > ROUGH_SHARE and _may_refine(levels, cost) else "fine"
+        level = "coarse" if cheap.share > ROUGH_SHARE and _may_refine(levels, cost) else "fine"
     elif levels.refinement.settled:  # but for the gaps in the data
         dear = levels.refinement
         level = "coarse" if cheap.gaps_are_open else "fine"
@@ -210,6 +215,18 @@ def _refine(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
         return Call(Plan(cheap.propose(coarse), "refinement"), "coarse", idle=True), course
     point = _unpaid(levels.fine.scored, dear.propose(fine), pending["fine"], _rng(levels, pending))
     return Call(Plan(point, "refinement")), course
+
+
+def _far_run(levels: Levels, pending: Array, cost: float) -> Array | None:
+    """A point for the smooth emulator of a rough coarse model, if that needs one and would cost less than it saves."""
+    assert levels.correction is not None
+    d = levels.fine.scored.d
+    if not levels.correction.is_rough or levels.guided.refinement.share <= SHARE_LIMIT or cost * runs_needed(d) > d:
+        return None
+    later = len(levels.coarse.scored) - len(levels.search.scored)
+    if len(levels.spaced_rows) + len(pending) >= runs_needed(d) or later > 4 * runs_needed(d):
+        return None
+    return far_point(levels.coarse.scored, levels.refinement, pending)
 
 
 def _may_refine(levels: Levels, cost: float) -> bool:

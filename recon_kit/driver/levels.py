@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ..inference import SHARE_LIMIT
 from ..problem import Array, Problem
 from ..runs.loop import PATIENCE
 from ..runs.outputs import failure
 from ..runs.records import BROKEN_LATER, Level, Run
-from ..surrogate import Emulator, with_error_of
+from ..surrogate import Emulator, error_of, summed
 from .archive import Archive, Entry, nearest
 from .assessment import Assessment
 from .calibration import LEAST_DOF, calibrated_emulator
@@ -20,6 +21,7 @@ from .failures import LEAST_REGION
 from .planning import SAME_POINT
 from .pursuit import Errand, Pursuit, Slope
 from .refinement import Refinement
+from .smoothing import runs_needed, smooth_emulator, spaced_rows
 
 RIDGE = 0.01  # leaves the leverage large but finite in a direction that no run has probed
 
@@ -131,7 +133,7 @@ class Levels:
             return f"it fails {coarse.failures.region()[1]}, where the model works"
         if self.correction is None:
             return ""
-        if self.correction.varies_like_the_model:
+        if self.correction.varies_like_the_model and self.corrected.is_lost:
             return "its error varies about as much as the model's output does"
         if names := self.correction.misjudged:
             return f"it gets the effect of {', '.join(names)} wrong"
@@ -188,9 +190,11 @@ class Levels:
         assert self.correction is not None
         emulator = self._emulator
         if not self.correction.missing:
-            emulator = with_error_of(emulator, self.correction.emulator)
-        rng = np.random.default_rng([self.fine.seed, len(self.corrected), len(self.correction.twins)])
-        return Refinement.of(self.corrected, emulator, rng)
+            emulator = summed(emulator, error_of(self.correction.emulator))
+        return Refinement.of(self.corrected, emulator, self._rng())
+
+    def _rng(self) -> np.random.Generator:
+        return np.random.default_rng([self.fine.seed, len(self.fine.scored), len(self.coarse.scored)])
 
     @cached_property
     def refinement(self) -> Refinement:
@@ -200,8 +204,27 @@ class Levels:
         if self.correction.missing:
             return _Untested(**_fields_of(whole))
         if gaps := whole.target.gaps:
-            return replace(whole, target=replace(whole.target, gaps=with_error_of(gaps, self.correction.emulator)))
-        return whole
+            gaps = summed(gaps, error_of(self.correction.emulator))
+        return replace(whole, target=replace(whole.target, gaps=gaps))
+
+    @cached_property
+    def spaced_rows(self) -> Array:
+        """The coarse runs around the best fit that a smooth emulator may go through."""
+        assert self.correction is not None
+        twins = self.correction.twins
+        coarse = self.coarse.scored
+        return spaced_rows(coarse, int(coarse.problem.space.distance(coarse.points, twins.full[[twins.best]]).argmin()))
+
+    @cached_property
+    def smoothed(self) -> Refinement | None:
+        """The same on a smooth emulator of the coarse model, if that is rough and has been run far enough out."""
+        assert self.correction is not None
+        twins = self.correction.twins
+        if not self.correction.is_rough or len(self.spaced_rows) < runs_needed(twins.d) / 2:
+            return None
+        smooth = smooth_emulator(self.coarse.scored, self.spaced_rows, self._whole.target.centre)
+        correction = Correction(twins, smooth.outputs(twins.points.clip(0, 1)))
+        return Refinement.of(twins, summed(smooth, correction.emulator), self._rng())
 
     def part(self, level: Level) -> Refinement:
         """The same, with just the error that runs at one level can lower."""
@@ -218,7 +241,7 @@ class Levels:
 
     @cached_property
     def guided(self) -> Assessment:
-        """Of the fine runs, in the basins that the coarse model has led to, with the better of the two emulators."""
+        """Of the fine runs, in the basins that the coarse model has led to, with the best of the emulators."""
         return _Guided(**_fields_of(replace(self.fine, local=True)), levels=self)
 
     @cached_property
@@ -252,10 +275,12 @@ class _Guided(Assessment):
         levels = self.levels
         if len(levels.single):  # the correction knows nothing of these runs, which may contradict it
             return levels.fine.refinement
-        corrected = levels.refinement
-        if corrected.settled or not levels.fine_can_tell or corrected.share <= levels.fine.refinement.share:
-            return corrected
-        return levels.fine.refinement
+        best = levels.refinement
+        if best.share > SHARE_LIMIT and levels.smoothed and levels.smoothed.share < best.share:
+            best = levels.smoothed
+        if best.share > SHARE_LIMIT and levels.fine_can_tell and levels.fine.refinement.share < best.share:
+            best = levels.fine.refinement
+        return best
 
     @cached_property
     def emulator(self) -> Emulator:
@@ -274,15 +299,17 @@ class _Untested(Refinement):
         return replace(super().budget, known=False)
 
     def _gains(self, pending: Array) -> Array:
-        """Each candidate's leverage on a linear correction."""
+        """Each particle's leverage on a linear correction. Other candidates lie too far out to count as twins."""
         runs = self.archive.problem.space.unwrap(np.vstack([self.archive.points, pending]), self.target.centre)
-        mean = self.candidates.mean(axis=0)
-        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(self.candidates.T)))
+        particles = self.candidates[: len(self.points)]
+        mean = particles.mean(axis=0)
+        variances, axes = np.linalg.eigh(np.atleast_2d(np.cov(particles.T)))
         known, offered = (
             np.column_stack([np.ones(len(points)), (points - mean) @ axes / np.sqrt(np.abs(variances) + 1e-300)])
-            for points in (runs, self.candidates)
+            for points in (runs, particles)
         )
-        return ((offered @ np.linalg.inv(known.T @ known + RIDGE * np.eye(known.shape[1]))) * offered).sum(axis=1)
+        leverage = ((offered @ np.linalg.inv(known.T @ known + RIDGE * np.eye(known.shape[1]))) * offered).sum(axis=1)
+        return np.pad(leverage, (0, len(self.candidates) - len(particles)))
 
 
 def _fields_of(value: Any) -> dict[str, Any]:

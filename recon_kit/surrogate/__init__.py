@@ -4,5 +4,5 @@ from .emulator import Emulator, TrainingSet, fit_emulator
 from .gp import Derivative, GaussianProcess, fit_gp
 from .inputs import InputMap
 from .kernel import Frame
-from .sum import with_error_of
+from .sum import error_of, summed
 from .tuning import Tuning

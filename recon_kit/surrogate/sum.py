@@ -1,4 +1,4 @@
-"""An emulator that carries a second one's error beside its own."""
+"""The sum of two emulators of the same outputs, whose errors are independent."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,57 +13,66 @@ from .gp import Band, GaussianProcess
 
 @dataclass(frozen=True)
 class _Sum:
-    """Answers as a `GaussianProcess` does. The weights and the bands of `other` come last, and its weights are 0."""
+    """Answers as a `GaussianProcess` does, for the inputs of `base`. Its weights and bands come first."""
 
-    own: Emulator
-    other: Emulator
+    base: Emulator
+    added: Emulator
 
     @property
     def dof(self) -> int:
-        return self.own.gp.dof
+        return self.base.gp.dof
 
     @property
     def noise(self) -> float:
-        return max(self.own.gp.noise, self.other.gp.noise)
+        return self.added.gp.noise
 
     @property
     def amplitudes(self) -> Array:
-        return np.append(self.own.gp.amplitudes, self.other.gp.amplitudes)
+        return np.append(self.base.gp.amplitudes, self.added.gp.amplitudes)
 
     @property
     def nuggets(self) -> Array:
-        return np.append(self.own.gp.nuggets, self.other.gp.nuggets)
+        return np.append(self.base.gp.nuggets, self.added.gp.nuggets)
 
     @cached_property
     def bands(self) -> list[Band]:
-        before = len(self.own.basis)
-        own = [replace(band, loadings=self._padded(band.loadings)) for band in self.own.gp.bands]
-        other = [replace(band, loadings=np.pad(band.loadings, [(0, 0), (before, 0)])) for band in self.other.gp.bands]
-        return own + other
-
-    def _padded(self, weights: Array) -> Array:
-        return np.concatenate([weights, np.zeros((*weights.shape[:-1], len(self.other.basis)))], axis=-1)
+        paddings = ((self.base, (0, len(self.added.basis))), (self.added, (len(self.base.basis), 0)))
+        return [
+            replace(band, loadings=np.pad(band.loadings, [(0, 0), padding]))
+            for emulator, padding in paddings
+            for band in emulator.gp.bands
+        ]
 
     def weights(self, inputs: Array) -> Array:
-        return self._padded(self.own.gp.weights(inputs))
+        return np.hstack([self.base.gp.weights(inputs), self.added.weights(self.base.inputs.inverse(inputs))])
 
     def slopes(self, inputs: Array) -> Array:
-        return self._padded(self.own.gp.slopes(inputs))
+        points = self.base.inputs.inverse(inputs)
+        added = self.added.slopes(points) / self.base.inputs.slope(points)[:, :, None]
+        return np.concatenate([self.base.gp.slopes(inputs), added], axis=2)
 
     def predict(self, inputs: Array) -> tuple[Array, Array]:
-        weights, variances = self.own.gp.predict(inputs)
-        return self._padded(weights), np.vstack([variances, self.other.predict(self.own.inputs.inverse(inputs))[1]])
+        weights, variances = zip(self.base.gp.predict(inputs), self.added.predict(self.base.inputs.inverse(inputs)))
+        return np.hstack(weights), np.vstack(variances)
 
     def covariances(self, inputs: Array) -> Array:
-        others = self.other.covariances(self.own.inputs.inverse(inputs))
-        return np.concatenate([self.own.gp.covariances(inputs), others])
+        added = self.added.covariances(self.base.inputs.inverse(inputs))
+        return np.concatenate([self.base.gp.covariances(inputs), added])
 
 
-def with_error_of(emulator: Emulator, other: Emulator) -> Emulator:
-    """`emulator`, whose runs include the predictions of `other`, with the independent errors of both."""
+def summed(base: Emulator, added: Emulator) -> Emulator:
+    """Of the sum of their outputs. It has the degrees of freedom of `base`, and the simulator's noise of `added`."""
     return replace(
-        emulator,
-        gp=cast(GaussianProcess, _Sum(emulator, other)),
-        basis=np.vstack([emulator.basis, other.basis]),
-        inflation=np.append(emulator.inflation, other.inflation),
+        base,
+        gp=cast(GaussianProcess, _Sum(base, added)),
+        origin=base.origin + added.origin,
+        basis=np.vstack([base.basis, added.basis]),
+        extent=base.extent + added.extent,
+        inflation=np.append(base.inflation, added.inflation),
     )
+
+
+def error_of(emulator: Emulator) -> Emulator:
+    """One that predicts 0, with the same error."""
+    gp = replace(emulator.gp, alpha=0 * emulator.gp.alpha, beta=0 * emulator.gp.beta)
+    return replace(emulator, gp=gp, origin=np.zeros_like(emulator.origin), extent=0 * emulator.extent)
