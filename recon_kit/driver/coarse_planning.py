@@ -15,10 +15,12 @@ from ..runs.records import Level
 from .archive import FAIR, Archive, nearest
 from .levels import Levels
 from .planning import SAME_POINT, Pending, Plan, State, _new_number, _unpaid, step
-from .pursuit import VISITED
+from .pursuit import VISITED, Errand
 from .smoothing import far_point, runs_needed
 
-TRIAL_COST = 2  # in fine calls: what the search may spend without a fit before fine runs test the coarse model
+TRIAL_COST = 2  # in fine calls: what the search may spend without a good fit before fine runs test the coarse model
+TRIAL_RUNS = 60  # the same in coarse runs, however cheap they are, since they take our own time
+TRIAL_CALLS = 3  # fine ones, each time that the search has spent so much again
 MAX_SEARCH = 1000  # coarse runs, beyond which our own time would outweigh what they save
 TRIES = 3  # failures at one point, after which it is not bad luck
 ROUGH_SHARE = 0.3  # sd: how well the posterior must be known before fine runs are spread over it
@@ -114,7 +116,7 @@ def _in_stages(course: Course, levels: Levels, pending: Waiting, cost: float) ->
         call, course = _refine(course, levels, pending, cost)
         if not call.plan.done or course.stage == "alone" or levels.searched:
             return call, course
-        course = replace(course, stage="pursuit" if levels.coarse.searched else "search")
+        course = replace(course, stage="pursuit" if levels.excused.searched else "search")
     if course.stage == "search" and (result := _search(course, levels, pending, cost)):
         return result
     if result := _pursue(replace(course, stage="pursuit"), levels, pending):
@@ -125,28 +127,27 @@ def _in_stages(course: Course, levels: Levels, pending: Waiting, cost: float) ->
     return call, course
 
 
-def _fine_run(point: Array, course: Course, levels: Levels, pending: Waiting) -> Result:
+def _run(errand: Errand, course: Course, levels: Levels, pending: Waiting) -> Result:
+    if errand.level == "coarse":
+        return Call(Plan(errand.point, "correction"), "coarse"), course
     fine = levels.fine.scored
-    if _failures_at(fine, point, VISITED) >= TRIES:
+    if _failures_at(fine, errand.point, VISITED) >= TRIES:
         return _give_up(course, levels, pending)
-    return Call(Plan(_unpaid(fine, point, pending["fine"], _rng(levels, pending)), "correction")), course
+    return Call(Plan(_unpaid(fine, errand.point, pending["fine"], _rng(levels, pending)), "correction")), course
 
 
 def _search(course: Course, levels: Levels, pending: Waiting, cost: float) -> Result | None:
     """A step of the search with the coarse model, or None if that may end."""
-    assessment = levels.coarse
+    assessment = levels.excused
     coarse = assessment.archive
-    if coarse.ready and cost * coarse.calls > TRIAL_COST and len(levels.fine.scored) + len(pending["fine"].points) < 2:
-        points = coarse.points[[int(np.isfinite(coarse.cost).argmax()), coarse.best]]
-        points = points[nearest(coarse.problem, points, levels.fine.scored.taken(pending["fine"].points)) > VISITED]
-        if len(points) and assessment.landscape.is_lost:
-            return _fine_run(points[0], course, levels, pending)
     plan, state = step(course.coarse, assessment, pending["coarse"])
     may_end = plan.stage == "refinement" or (course.coarse.resumed and plan.stage != "first runs")
     if may_end and assessment.searched:
         return None
     if coarse.calls > MAX_SEARCH:
         return _give_up(course, levels, pending)
+    if plan.stage == "other basins" and (errand := _trial(levels, pending, cost)):
+        return _run(errand, course, levels, pending)
     if plan.stage == "refinement":
         if len(pending["coarse"].points):
             return _filler(levels, pending), course
@@ -158,6 +159,20 @@ def _search(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
     return Call(plan, "coarse"), replace(course, coarse=replace(state, queue=()))
 
 
+def _trial(levels: Levels, pending: Waiting, cost: float) -> Errand | None:
+    """A poor fit keeps the search going. Fine runs can tell whether the coarse model is biased, useless or right."""
+    coarse = levels.coarse.scored
+    fine = levels.fine.scored
+    due = min(TRIAL_COST / cost, TRIAL_RUNS) * (1 + fine.calls // TRIAL_CALLS)
+    if coarse.calls < due or len(pending["fine"].points) or not levels.excused.hopeful_census.poorness:
+        return None
+    if errand := levels.first_errand:
+        return None if nearest(fine.problem, errand.point[None], pending["coarse"].points)[0] < VISITED else errand
+    first = coarse.points[np.isfinite(coarse.cost)][:1]  # where the fine model's own search would begin
+    untried = nearest(fine.problem, first, fine.taken(first[:0]))[0] > VISITED
+    return Errand(first[0], "fine") if untried and levels.best_fit.is_lost else None
+
+
 def _pursue(course: Course, levels: Levels, pending: Waiting) -> Result | None:
     """A call on the way from a coarse minimum to a fine one, or None if they have all been followed."""
     problem = levels.fine.problem
@@ -166,12 +181,10 @@ def _pursue(course: Course, levels: Levels, pending: Waiting) -> Result | None:
     for errand in levels.errands():
         if nearest(problem, errand.point[None], under_way)[0] < VISITED:
             waiting = True
-        elif errand.level == "coarse":
-            return Call(Plan(errand.point, "correction"), "coarse"), course
         elif course.pursuits > 2 * (problem.space.d + 2 + len(levels.search.census.minima)):  # as long as a descent
             return _give_up(course, levels, pending)
         else:
-            return _fine_run(errand.point, replace(course, pursuits=course.pursuits + 1), levels, pending)
+            return _run(errand, replace(course, pursuits=course.pursuits + (errand.level == "fine")), levels, pending)
     return (_filler(levels, pending), course) if waiting else None
 
 

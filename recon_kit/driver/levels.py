@@ -15,6 +15,7 @@ from ..runs.records import BROKEN_LATER, Level, Run
 from ..surrogate import Emulator, error_of, summed
 from .archive import Archive, Entry, nearest
 from .assessment import Assessment
+from .basins import Census
 from .calibration import LEAST_DOF, calibrated_emulator
 from .correction import Correction
 from .failures import LEAST_REGION
@@ -133,7 +134,7 @@ class Levels:
             return f"it fails {coarse.failures.region()[1]}, where the model works"
         if self.correction is None:
             return ""
-        if self.correction.varies_like_the_model and self.corrected.is_lost:
+        if self.correction.varies_like_the_model and self.best_fit.is_lost:
             return "its error varies about as much as the model's output does"
         if names := self.correction.misjudged:
             return f"it gets the effect of {', '.join(names)} wrong"
@@ -153,31 +154,61 @@ class Levels:
             memo["assessment"] = replace(coarse, scored=scored, scored_for_search=landscape) if scored.ready else coarse
         return memo["assessment"]
 
-    def errands(self) -> Iterator[Errand]:
-        """The calls that must bear out what the search with the coarse model has found."""
-        coarse = self.coarse.scored
-        if self.correction is None:
-            yield Errand(coarse.points[coarse.best], "fine")
-            return
+    @cached_property
+    def best_fit(self) -> Archive:
+        """Just the best corrected run, as the search scores it."""
+        landscape = self.coarse.scored_for_search
+        return replace(landscape, entries=tuple(landscape.rescored([self.corrected.usable[self.corrected.best]])))
+
+    @cached_property
+    def excused(self) -> Assessment:
+        """Of the coarse runs, for the search. A misfit that the correction takes away is no sign of a false minimum."""
+        if self.correction is None or self.best_fit.poorness >= self.coarse.landscape.poorness:
+            return self.coarse
+        return _Excused(**_fields_of(self.coarse), fit=self.best_fit)
+
+    @cached_property
+    def _pursuit(self) -> Pursuit:
+        assert self.correction is not None
         search = self.search
         time = len(search.scored.finished)
         descents = sorted((trail.descent for trail in search.trails), key=lambda descent: descent.cost)
         warm = descents[0].warm if descents else {}
-        raw = Slope(coarse, time, warm, self._memo("descents", search))
+        raw = Slope(self.coarse.scored, time, warm, self._memo("descents", search))
         corrected = Slope(self.corrected, time, warm, self._memo("corrected descents", search, self.correction))
+        return Pursuit(self.correction, raw, corrected, self.best_fit.poorness)
+
+    @cached_property
+    def first_errand(self) -> Errand | None:
+        """The next call on the way to the fine model's best fit."""
+        if self.correction is None:
+            return Errand(self.coarse.scored.points[self.coarse.scored.best], "fine")
+        return self._pursuit.pursued(self.corrected.best)
+
+    def errands(self) -> Iterator[Errand]:
+        """The calls that must bear out what the search with the coarse model has found."""
+        if self.first_errand:  # rivals are judged by the best fit, so they wait for it
+            yield self.first_errand
+            return
+        coarse = self.coarse.scored
+        search = self.search
         ends = [each.row for each in search.census.minima] + [trail.descent.centre for trail, _ in search.unfinished]
-        yield from Pursuit(self.correction, raw, corrected).errands(ends)
+        yield from self._pursuit.errands(ends)
         tried = np.array([entry.point[: coarse.d] for entry in self.fine.scored.entries])
         if self._has_blind_spot and not self._where_coarse_fails(tried).any():
             failed = coarse.failures.points
             yield Errand(failed[nearest(coarse.problem, failed, coarse.points).argmax()], "fine")
+        if self.correction and not self.correction.missing:
+            known = _Known(self.corrected, self.corrected, search.seed, search.local, given=self.guided.refinement)
+            if known.ridge_end is not None:
+                yield Errand(known.ridge_end, "coarse")
 
     @cached_property
     def searched(self) -> bool:
         """Whether the search with the coarse model may end, and holds for the fine one."""
         if self.flaw or not self.coarse.archive.ready:
             return False
-        return self.coarse.searched and next(self.errands(), None) is None
+        return self.excused.searched and next(self.errands(), None) is None
 
     # The posterior
 
@@ -264,6 +295,36 @@ class Levels:
         shifts = np.abs(wrong.weights @ space.unwrap(wrong.points, right.target.centre) - mean) / sd
         worst = int(shifts[: space.error.start].argmax())
         return space.names[worst], float(shifts[worst])
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Excused(Assessment):
+    """Its censuses take the quality of the best fit from another `fit`."""
+
+    fit: Archive
+
+    def _with_fit(self, census: Census) -> Census:
+        fit = self.fit
+        return replace(census, poorness=fit.poorness, is_lost=fit.is_lost, is_mostly_signal=fit.is_mostly_signal)
+
+    @cached_property
+    def census(self) -> Census:
+        return self._with_fit(super().census)
+
+    @cached_property
+    def hopeful_census(self) -> Census:
+        return self._with_fit(super().hopeful_census)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Known(Assessment):
+    """Its posterior is `given`."""
+
+    given: Refinement
+
+    @cached_property
+    def refinement(self) -> Refinement:
+        return self.given
 
 
 @dataclass(frozen=True, kw_only=True)

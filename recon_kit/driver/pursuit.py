@@ -77,21 +77,19 @@ class Pursuit:
     correction: Correction
     coarse: Slope
     corrected: Slope
+    poorness: float  # of the best corrected run
 
     def errands(self, minima: Sequence[int]) -> Iterator[Errand]:
-        """First for the best fit. Once that is reached, for each of the coarse `minima` that could rival it."""
-        if errand := self._pursued(self.corrected.archive.best):
-            yield errand
-            return
+        """For each of the coarse `minima` that could rival the best fit."""
         correction = self.correction
         bias = max(MARGIN * np.linalg.norm(correction.biases, axis=1).max(), correction.plausible_bias)
         ends = set()
         for row in minima:
             misfit = np.linalg.norm(correction.residuals(self.coarse.archive.channels(np.array([row]))))
-            if misfit - bias > self._rivalling and self.corrected.archive.poorness < POOR:
+            if misfit - bias > self._rivalling and self.poorness < POOR:
                 continue
             end = self._visited(row)
-            if end not in ends and (errand := end if isinstance(end, Errand) else self._pursued(end)):
+            if end not in ends and (errand := end if isinstance(end, Errand) else self.pursued(end)):
                 yield errand
             ends.add(end)
 
@@ -128,7 +126,7 @@ class Pursuit:
         nearest = twins.problem.space.distance(twins.points, descent.here).argmin()
         return bool(twins.cost[nearest] < descent.cost + cost_range(twins.d))
 
-    def _pursued(self, row: int) -> Errand | None:
+    def pursued(self, row: int) -> Errand | None:
         """None if the descent from `row` ends beside a fine run, or fits poorly whatever the correction's error."""
         twins = self.correction.twins
         corrected = self.corrected.archive

@@ -163,6 +163,15 @@ def test_data_sets_with_an_observe_and_a_cheap_parameter():
     assert study.status.calls <= 8
 
 
+def test_a_coarse_model_whose_error_jumps_about_still_saves_calls(calls_alone):
+    def jumpy(p):
+        return rough(p) + 0.004 * np.sin(1e4 * p["a"] + 3e3 * p["tau"] + T / 3)
+
+    study = run(coarse=jumpy)
+    assert_posterior(study.posterior(), MOMENTS)
+    assert study.status.calls <= len(BOUNDS) + 6 < calls_alone
+
+
 def broken(p):
     raise RuntimeError("no licence")
 
