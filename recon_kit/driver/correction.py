@@ -91,7 +91,9 @@ class Correction:
         if self.missing:
             return emulator
         held = np.divide(*emulator.gp.held_out)[:, self.twins.within(FAIR)[runs.labels]].mean(axis=1)
-        return emulator.calibrated(np.fmax(np.fmax(held, ratios), 1) * emulator.gp.dof / chdtri(emulator.gp.dof, 1 - BAD_LUCK))
+        return emulator.calibrated(
+            np.fmax(np.fmax(held, ratios), 1) * emulator.gp.dof / chdtri(emulator.gp.dof, 1 - BAD_LUCK)
+        )
 
     @cached_property
     def is_rough(self) -> bool:

@@ -172,6 +172,18 @@ def test_a_coarse_model_whose_error_jumps_about_still_saves_calls(calls_alone):
     assert study.status.calls <= len(BOUNDS) + 6 < calls_alone
 
 
+def test_a_feature_that_the_coarse_model_lacks_shapes_the_posterior():
+    def kinked(p):
+        return decay(p) + 0.3 * np.maximum(p["tau"] - 3, 0)
+
+    moments, _ = quadrature(
+        lambda a, tau: -total((kinked({"a": a, "tau": tau}) - DATA) ** 2) / (2 * 0.03**2) - np.log(tau),
+        a=(1.9, 2.1),
+        tau=(2.75, 3.25),
+    )
+    assert_posterior(run(kinked).posterior(), moments)
+
+
 def broken(p):
     raise RuntimeError("no licence")
 
