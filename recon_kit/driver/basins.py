@@ -33,6 +33,11 @@ class Minimum:
     weights: Sequence[float]
     matters: bool
 
+    @property
+    def was_foreseen(self) -> bool:
+        """Whether it is a mode whose first run already fitted, as a mirror image does. That is no surprise."""
+        return self.matters and self.weights[0] == 0
+
 
 @dataclass(frozen=True)
 class Census:
@@ -70,10 +75,11 @@ class Census:
             return self.prior
         elsewhere = 1.0 if self.is_lost else 1 - sum(self.minima[0].weights) / (self.descents + 1)
         poor = max(self.poorness * elsewhere**2, FLOOR)
-        alone = [minimum for minimum in self.minima if np.count_nonzero(minimum.weights) == 1]
+        unforeseen = [minimum for minimum in self.minima if not minimum.was_foreseen]
+        alone = [minimum for minimum in unforeseen if np.count_nonzero(minimum.weights) == 1]
         found = sum(sum(minimum.weights) * (1 if minimum.matters else poor) for minimum in alone)
-        mirror_images = sum(minimum.matters and not any(minimum.weights) for minimum in self.minima)
-        return self.prior + found + max(self.modes - mirror_images - 1, 0)
+        modes = 1 if self.is_lost else sum(minimum.matters for minimum in unforeseen)
+        return self.prior + found + max(modes - 1, 0)
 
     @property
     def unseen(self) -> float:

@@ -17,6 +17,7 @@ from .archive import FAIR, Archive, nearest
 from .assessment import Assessment
 from .basins import UNSEEN_LIMIT, Census
 from .descent import RADIUS, Descent
+from .emulators import beside_posterior
 from .exploration import Exploration
 from .failures import LEAST_REGION
 from .opening import opening
@@ -24,7 +25,7 @@ from .opening import opening
 GOALS = ("posterior", "map", "explore")
 MAP_TOLERANCE = 1e-3  # in -log posterior
 EARLY_MAP_TOLERANCE = 0.02  # before other basins have been looked for
-BATCH_RUNS = 15  # near the posterior, for each further point that is chosen from one assessment while the end is far
+BATCH_RUNS = 20  # beside the posterior, for each further point that is chosen from one assessment while the end is far
 SAME_POINT = 1e-9
 SUSPICIOUS_STREAK = BROKEN_LATER // 2 + 1  # failures in a row
 
@@ -254,8 +255,9 @@ def _refine(state: State, assessment: Assessment, pending: Pending) -> Result:
         return Plan(point, "refinement", stuck=True), state
     # With many runs, one more changes the emulator little, so an assessment can serve for several.
     points = [point]
-    if refinement.share > 2 * SHARE_LIMIT and not len(pending.points):
-        for _ in range(archive.within(FAIR).sum() // BATCH_RUNS):
+    if refinement.share > SHARE_LIMIT and not len(pending.points):
+        runs_a_point = BATCH_RUNS if refinement.share > 2 * SHARE_LIMIT else 3 * BATCH_RUNS
+        for _ in range(beside_posterior(archive).sum() // runs_a_point):
             points.append(refinement.propose(np.array(points)))
     return Plan(point, "refinement"), replace(state, queue=tuple(points[1:]))
 

@@ -155,16 +155,16 @@ class Survey:
         promises = self._promises(pending)
         if len(promises) and self.emulator.error(promises[:1])[0] < reach(landscape):
             return promises[0]
-        images = mirrored(problem, self.good[spread_out(problem, self.good, modes, 2 * NEW_PLACE)], self.good)
-        if swaps_among(problem, np.vstack([starts, pending]), landscape.points) < SWAPS_A_MODE * modes:
-            bases = self._good_runs[spread_out(problem, self._good_runs, modes, 2 * NEW_PLACE)]
+        bases = self._good_runs[spread_out(problem, self._good_runs, modes, 2 * NEW_PLACE)]
+        images = mirrored(problem, bases, self.good)
+        images = images[self._possible(images)] if len(images) else images
+        # A swap is often an exact symmetry, which is worth more than the word of an emulator.
+        if swaps_among(problem, np.vstack([starts, pending]), self._good_runs) < SWAPS_A_MODE * modes:
             images = np.vstack([*(swapped(problem, base) for base in bases), images])
         failures = (problem.space.distance(images, landscape.failures.points) < NEW_PLACE).sum(axis=1)
-        images = images[
-            (nearest(problem, images, np.vstack([starts, self.good, pending])) > NEW_PLACE) & (failures < 2)
-        ]
-        if len(images) and (possible := self._possible(images)).any():
-            return images[possible][0]
+        untried = nearest(problem, images, np.vstack([starts, self.good, pending])) > NEW_PLACE
+        if len(images := images[untried & (failures < 2)]):
+            return images[0]
         return self.next_decade(pending)
 
     @cached_property
