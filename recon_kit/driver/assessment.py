@@ -10,7 +10,7 @@ import numpy as np
 from ..problem import Array, Problem
 from ..runs.records import Run
 from ..surrogate import Emulator
-from .archive import Archive, nearest
+from .archive import Archive
 from .basins import UNSEEN_LIMIT, Census, fate, take_census
 from .calibration import calibrated_emulator
 from .derivatives import distrusted
@@ -18,7 +18,7 @@ from .descent import Step, Trail, trails
 from .emulators import beside_posterior
 from .exploration import Exploration
 from .refinement import Refinement
-from .ridges import SAME_END, ridge_ends
+from .ridges import untested_ridge_end
 from .survey import Survey
 
 KNOWN_PARTICLES = 200  # that stand for the posterior among the places that fit
@@ -164,10 +164,7 @@ class Assessment:
         """A place (d,) far along the posterior's ridge that needs one run, once the posterior itself is known."""
         if self.local or not self.refinement.accurate:
             return None
-        ends = ridge_ends(self.refinement)
-        probes = [entry.point[: self.archive.d] for entry in self.archive.entries if entry.run.descent is None]
-        tried = np.reshape(probes, (-1, self.archive.d))
-        return next(iter(ends[nearest(self.problem, ends, tried) > SAME_END]), None)
+        return untested_ridge_end(self.refinement)
 
     @cached_property
     def unseen(self) -> float:

@@ -5,13 +5,14 @@ import numpy as np
 from ..inference import cost_range, holding, minimize
 from ..inference.proposal import BOX_CURVATURE
 from ..problem import Array
+from .archive import nearest
 from .refinement import Refinement
 from .survey import SIGMAS
 
 NARROW = 5  # a parameter's sd over the one that it would have if the others were known: from there it is on a ridge
 STRIDE = 0.05  # of a parameter's range
 STRIDES = 10
-SAME_END = 0.12  # a distance: a run on the ridge that is as close has tested its end
+SAME_END = 0.2  # a distance, within which a run that lies as far out has tested a ridge's end
 DEPTH = 4  # posterior ranges above the best cost, at which a ridge has ended
 NOTABLE = 3.0  # error levels from the best fit, within which a mode would hold notable mass
 
@@ -26,12 +27,25 @@ def _longest(refinement: Refinement) -> int | None:
     return int(lengths.argmax()) if lengths.any() else None
 
 
-def ridge_ends(refinement: Refinement) -> Array:
-    """Up to two places (n, d) on that parameter's profile likelihood where the emulator's error could hide a mode."""
+def untested_ridge_end(refinement: Refinement) -> Array | None:
+    """A place (d,) on that parameter's profile likelihood where the emulator's error could hide a mode."""
     axis = _longest(refinement)
-    ends = [] if axis is None else [_followed(refinement, axis, side) for side in (-1, 1)]
-    points = np.reshape([end for end in ends if end is not None], (-1, refinement.target.d))
-    return refinement.target.problem.space.wrap(points)
+    if axis is None:
+        return None
+    archive = refinement.archive
+    space = archive.problem.space
+    # A descent's runs do not count, as they cross the ridge anywhere.
+    probes = np.reshape(
+        [entry.point[: space.d] for entry in archive.entries if entry.run.descent is None], (-1, space.d)
+    )
+    for side in (-1, 1):
+        end = _followed(refinement, axis, side)
+        if end is None:
+            continue
+        as_far = probes[side * (probes[:, axis] - end[axis]) > -STRIDE / 2]
+        if nearest(archive.problem, end[None], as_far)[0] > SAME_END:
+            return end
+    return None
 
 
 def _followed(refinement: Refinement, axis: int, side: int) -> Array | None:
