@@ -12,10 +12,11 @@ import numpy as np
 from ..inference import SHARE_LIMIT
 from ..problem import Array
 from ..runs.records import Level
-from .archive import FAIR, Archive, nearest
+from .archive import Archive, nearest
 from .levels import Levels
 from .planning import SAME_POINT, Pending, Plan, State, _new_number, _unpaid, step
 from .pursuit import VISITED, Errand
+from .refinement import Refinement
 from .smoothing import far_point, runs_needed
 
 TRIAL_COST = 2  # in fine calls: what the search may spend without a good fit before fine runs test the coarse model
@@ -23,8 +24,9 @@ TRIAL_RUNS = 60  # the same in coarse runs, however cheap they are, since they t
 TRIAL_CALLS = 3  # fine ones, each time that the search has spent so much again
 MAX_SEARCH = 1000  # coarse runs, beyond which our own time would outweigh what they save
 TRIES = 3  # failures at one point, after which it is not bad luck
+RUNS_A_CALL = 4  # times d + 1: the most coarse runs that are worth one fine call, however cheap they are
 ROUGH_SHARE = 0.3  # sd: how well the posterior must be known before fine runs are spread over it
-TWINS_A_PENDING = 3  # for each fine call that is chosen without the results of the others
+RUNS_A_PENDING = 3  # finished fine runs, for each that is chosen without the results of the others
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class Course:
     fine: State
     coarse: State
     stage: str = "search"  # then "pursuit" and "refinement", or "alone" once the coarse model is given up
-    pursuits: int = 0  # fine runs that have followed the best fit
+    pursuits: float = 0.0  # the effort, in fine calls, that has gone into following minima
 
 
 @dataclass(frozen=True)
@@ -88,30 +90,29 @@ def _rng(levels: Levels, pending: Waiting) -> np.random.Generator:
 
 
 def _filler(levels: Levels, pending: Waiting, idle: bool = True) -> Call:
+    """A cheap run anywhere."""
     point = levels.coarse.scored.draw(1, _rng(levels, pending))[0]
     return Call(Plan(point, "coarse search"), "coarse", idle)
 
 
 def _failures_at(archive: Archive, point: Array, within: float) -> int:
-    failed = np.reshape(
-        [entry.point[: archive.d] for entry in archive.entries if entry.output is None], (-1, archive.d)
-    )
-    return int((archive.problem.space.distance(failed, point[None]) < within).sum())
+    failed = [entry.point[: archive.d] for entry in archive.entries if entry.output is None]
+    return int((archive.problem.space.distance(np.reshape(failed, (-1, archive.d)), point[None]) < within).sum())
 
 
 def _twin(course: Course, levels: Levels, pending: Waiting) -> Result | None:
     """A coarse run at the point of a fine one."""
     coarse = levels.coarse.scored
     points = np.vstack([levels.single, pending["fine"].points])
-    for point in points[
-        nearest(coarse.problem, points, np.vstack([coarse.points, pending["coarse"].points])) > SAME_POINT
-    ]:
+    known = np.vstack([coarse.points, pending["coarse"].points])
+    for point in points[nearest(coarse.problem, points, known) > SAME_POINT]:
         if _failures_at(coarse, point, SAME_POINT) < TRIES:
             return Call(Plan(point, "correction"), "coarse"), course
     return None
 
 
 def _in_stages(course: Course, levels: Levels, pending: Waiting, cost: float) -> Result:
+    """Each stage is left behind once it is over, which saves our time. Before the end, all are looked at again."""
     if course.stage == "refinement":
         call, course = _refine(course, levels, pending, cost)
         if not call.plan.done or course.stage == "alone" or levels.searched:
@@ -119,7 +120,7 @@ def _in_stages(course: Course, levels: Levels, pending: Waiting, cost: float) ->
         course = replace(course, stage="pursuit" if levels.excused.searched else "search")
     if course.stage == "search" and (result := _search(course, levels, pending, cost)):
         return result
-    if result := _pursue(replace(course, stage="pursuit"), levels, pending):
+    if result := _pursue(replace(course, stage="pursuit"), levels, pending, cost):
         return result
     call, course = _refine(replace(course, stage="refinement"), levels, pending, cost)
     if call.plan.done and course.stage != "alone" and not levels.searched:
@@ -173,7 +174,7 @@ def _trial(levels: Levels, pending: Waiting, cost: float) -> Errand | None:
     return Errand(first[0], "fine") if untried and levels.best_fit.is_lost else None
 
 
-def _pursue(course: Course, levels: Levels, pending: Waiting) -> Result | None:
+def _pursue(course: Course, levels: Levels, pending: Waiting, cost: float) -> Result | None:
     """A call on the way from a coarse minimum to a fine one, or None if they have all been followed."""
     problem = levels.fine.problem
     under_way = np.vstack([each.points for each in pending.values()])
@@ -184,50 +185,55 @@ def _pursue(course: Course, levels: Levels, pending: Waiting) -> Result | None:
         elif course.pursuits > 2 * (problem.space.d + 2 + len(levels.search.census.minima)):  # as long as a descent
             return _give_up(course, levels, pending)
         else:
-            return _run(errand, replace(course, pursuits=course.pursuits + (errand.level == "fine")), levels, pending)
+            effort = 1 if errand.level == "fine" else _effort(levels, cost)
+            return _run(errand, replace(course, pursuits=course.pursuits + effort), levels, pending)
     return (_filler(levels, pending), course) if waiting else None
 
 
 def _refine(course: Course, levels: Levels, pending: Waiting, cost: float) -> Result:
     fine = pending["fine"].points
     coarse = pending["coarse"].points
-    if levels.correction is None:  # the coarse runs have been set aside meanwhile
-        return _filler(levels, pending, idle=False), replace(course, stage="search")
-    if len(levels.single):
+    assert levels.correction is not None
+    if len(levels.single):  # its twin is under way, or has failed
         return (_filler(levels, pending), course) if len(coarse) else _guided(course, levels, pending)
     chosen = levels.guided.refinement
-    if chosen.settled and not chosen.gaps_are_open and course.fine.goal == "posterior":
+    if chosen.hopeless or (chosen.settled and course.fine.goal == "map"):
+        return _guided(course, levels, pending)
+    if chosen.settled and not chosen.gaps_are_open:
         return Call(Plan(chosen.propose(fine), "refinement", done=True)), course
-    if chosen.settled and course.fine.goal == "map":
-        return _guided(course, levels, pending)
-
-    cheap = levels.part("coarse")
-    missing = levels.correction.missing
-    if chosen.hopeless:
-        return _guided(course, levels, pending)
     if (far := _far_run(levels, coarse, cost)) is not None:
         return Call(Plan(far, "refinement"), "coarse"), course
-    if not missing and chosen is not levels.refinement and chosen.share < levels.part("fine").share:
-        dear = chosen
-        level: Level = "fine"
-    elif missing:
-        dear = levels.refinement
-        level = "coarse" if cheap.share > ROUGH_SHARE and _may_refine(levels, cost) else "fine"
-    elif levels.refinement.settled:  # but for the gaps in the data
-        dear = levels.refinement
-        level = "coarse" if cheap.gaps_are_open else "fine"
+
+    level, refinement = _best_buy(levels, pending, cost)
+    idle = level == "fine" and len(fine) >= max(levels.correction.missing, len(levels.fine.scored) // RUNS_A_PENDING, 1)
+    if idle:
+        level = "coarse"
+        refinement = levels.part(level)
+    archive = (levels.fine if level == "fine" else levels.coarse).scored
+    point = _unpaid(archive, refinement.propose(pending[level].points), pending[level], _rng(levels, pending))
+    return Call(Plan(point, "refinement"), level, idle), course
+
+
+def _best_buy(levels: Levels, pending: Waiting, cost: float) -> tuple[Level, Refinement]:
+    """The level whose next run gains most for its cost, and the refinement that knows where."""
+    assert levels.correction is not None
+    whole = levels.refinement
+    cheap = levels.part("coarse")
+    dear = levels.part("fine")
+    chosen = levels.guided.refinement
+    if levels.correction.missing:
+        is_cheap_better = cheap.share > ROUGH_SHARE
+    elif chosen is not whole and chosen.share < dear.share:  # no coarse run could catch up with it
+        return "fine", chosen
+    elif whole.share <= SHARE_LIMIT:  # only the ends, the failures or the gaps in the data are left
+        is_cheap_better = whole.settled and cheap.gaps_are_open
+        dear = whole
     else:
-        dear = levels.part("fine")
-        ends_only = levels.refinement.share <= SHARE_LIMIT
-        gains_more = not cheap.budget.known or cheap._gains(coarse).max() > cost * dear._gains(fine).max()
-        level = "coarse" if gains_more and not ends_only and _may_refine(levels, cost) else "fine"
-    if level == "coarse":
-        point = _unpaid(levels.coarse.scored, cheap.propose(coarse), pending["coarse"], _rng(levels, pending))
-        return Call(Plan(point, "refinement"), "coarse"), course
-    if len(fine) >= max(missing, len(levels.correction.twins) // TWINS_A_PENDING, 1):
-        return Call(Plan(cheap.propose(coarse), "refinement"), "coarse", idle=True), course
-    point = _unpaid(levels.fine.scored, dear.propose(fine), pending["fine"], _rng(levels, pending))
-    return Call(Plan(point, "refinement")), course
+        cheap_gain = cheap._gains(pending["coarse"].points).max() if cheap.budget.known else np.inf
+        is_cheap_better = cheap_gain > cost * dear._gains(pending["fine"].points).max()
+    # A noisy coarse model could take any number of runs, so those after the search may cost only as much as the fine.
+    affordable = levels.later_runs * _effort(levels, cost) < len(levels.fine.scored) + TRIAL_COST
+    return ("coarse", cheap) if is_cheap_better and affordable else ("fine", dear)
 
 
 def _far_run(levels: Levels, pending: Array, cost: float) -> Array | None:
@@ -236,13 +242,11 @@ def _far_run(levels: Levels, pending: Array, cost: float) -> Array | None:
     d = levels.fine.scored.d
     if not levels.correction.is_rough or levels.guided.refinement.share <= SHARE_LIMIT or cost * runs_needed(d) > d:
         return None
-    later = len(levels.coarse.scored) - len(levels.search.scored)
-    if len(levels.spaced_rows) + len(pending) >= runs_needed(d) or later > 4 * runs_needed(d):
+    if len(levels.spaced_rows) + len(pending) >= runs_needed(d) or levels.later_runs > RUNS_A_CALL * runs_needed(d):
         return None
     return far_point(levels.coarse.scored, levels.refinement, pending)
 
 
-def _may_refine(levels: Levels, cost: float) -> bool:
-    """A rough coarse model could take any number of runs, so those near the posterior may cost as much as the fine."""
-    near = levels.corrected.within(FAIR).sum()
-    return bool(cost * near < len(levels.fine.scored) + TRIAL_COST)
+def _effort(levels: Levels, cost: float) -> float:
+    """The cost of a coarse run, with a floor for our own time."""
+    return max(cost, 1 / (RUNS_A_CALL * (levels.fine.scored.d + 1)))

@@ -20,8 +20,8 @@ def bias_in_words(levels: Levels) -> str:
 
 
 def why_unused(levels: Levels) -> str:
-    """Why a result rests on the fine runs alone, if that is the coarse model's fault."""
-    return f"The coarse model was dropped: {levels.flaw}." if levels.flaw else ""
+    """Why a result rests on the fine runs alone."""
+    return f"The coarse model was dropped: {levels.flaw}." if levels.flaw else "The coarse runs are not in use."
 
 
 def checks(levels: Levels) -> list[Check]:

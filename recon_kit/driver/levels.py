@@ -13,7 +13,7 @@ from ..runs.loop import PATIENCE
 from ..runs.outputs import failure
 from ..runs.records import BROKEN_LATER, Level, Run
 from ..surrogate import Emulator, error_of, summed
-from .archive import Archive, Entry, nearest
+from .archive import FAIR, Archive, Entry, nearest
 from .assessment import Assessment
 from .basins import Census
 from .calibration import LEAST_DOF, calibrated_emulator
@@ -153,6 +153,11 @@ class Levels:
             landscape = scored if same else coarse.scored_for_search.before(time)
             memo["assessment"] = replace(coarse, scored=scored, scored_for_search=landscape) if scored.ready else coarse
         return memo["assessment"]
+
+    @property
+    def later_runs(self) -> int:
+        """How many coarse runs have come after the search."""
+        return self.coarse.scored.calls - self.search.scored.calls
 
     @cached_property
     def best_fit(self) -> Archive:
@@ -337,6 +342,9 @@ class _Guided(Assessment):
         if len(levels.single):  # the correction knows nothing of these runs, which may contradict it
             return levels.fine.refinement
         best = levels.refinement
+        fitting = best.archive.full[best.archive.within(FAIR)]
+        if not set(best.modes_of(best.optima)) <= set(best.modes_of(fitting)):  # the others know only the twins' modes
+            return best
         if best.share > SHARE_LIMIT and levels.smoothed and levels.smoothed.share < best.share:
             best = levels.smoothed
         if best.share > SHARE_LIMIT and levels.fine_can_tell and levels.fine.refinement.share < best.share:

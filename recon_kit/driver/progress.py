@@ -80,7 +80,11 @@ def progress_with_coarse(levels: Levels, call: Call, course: Course, before: Pro
     plan = call.plan
     if call.alone:
         progress = progress_of(levels.fine, plan, course.fine, before)
-        return replace(progress, coarse=coarse_verdict.why_unused(levels), coarse_bias=None)
+        return replace(
+            progress,
+            coarse=coarse_verdict.why_unused(levels) if levels.coarse.scored.finished else "",
+            coarse_bias=None,
+        )
     progress = replace(before, stage=plan.stage, limit=SHARE_LIMIT, remaining=None, coarse="", coarse_bias=None)
     if plan.stage == "refinement" or plan.done or plan.stuck:
         progress = progress_of(levels.guided, plan, course.fine, progress)

@@ -184,6 +184,17 @@ def test_a_feature_that_the_coarse_model_lacks_shapes_the_posterior():
     assert_posterior(run(kinked).posterior(), moments)
 
 
+def test_a_monitor_counts_both_levels_against_its_budget():
+    panel = rk.widgets.monitor(rk.Study(PROBLEM, None), decay, 3, coarse=rough, coarse_cost=COST)
+    panel.start()
+    assert panel.wait(120) and panel.state == "budget spent"
+    assert f"{panel.study.status.spent:.1f} of a budget of 3" in repr(panel)
+    panel.budget.value = 12
+    panel.resume()
+    assert panel.wait(120) and panel.state == "done"
+    assert "The coarse model alone would have been off by" in repr(panel)
+
+
 def broken(p):
     raise RuntimeError("no licence")
 
