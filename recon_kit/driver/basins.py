@@ -74,7 +74,8 @@ class Census:
         if not self.minima:
             return self.prior
         elsewhere = 1.0 if self.is_lost else 1 - sum(self.minima[0].weights) / (self.descents + 1)
-        poor = max(self.poorness * elsewhere**2, FLOOR)
+        # Cubed, or a right fit whose residuals look a little odd by chance could never end a rugged search.
+        poor = max(self.poorness**3 * elsewhere**2, FLOOR)
         unforeseen = [minimum for minimum in self.minima if not minimum.was_foreseen]
         alone = [minimum for minimum in unforeseen if np.count_nonzero(minimum.weights) == 1]
         found = sum(sum(minimum.weights) * (1 if minimum.matters else poor) for minimum in alone)
@@ -104,7 +105,7 @@ def _is_given_up(trail: Trail) -> bool:
     if trail.number == 0:
         costs = np.minimum.accumulate(costs)[d:]  # its first runs were no steps
     elif len(costs) == 1 and trail.number % 2 and descent.archive.is_lost and trail.rank > FOLLOWED:
-        return True
+        return trail.entries[0].time > trail.number  # but the user's starts, which come first, are all followed
     return len(costs) > patience and costs[:-patience].min() - descent.cost < PACE * _stake(trail)
 
 

@@ -100,7 +100,7 @@ class Descent:
         centre = self.centre
         if entry.output is None:
             achieved = -1.0
-            radius = length * (0.8 if archive.failures.odds(entry.point[None])[0] < LIKELY else 0.4)
+            radius = length * (0.8 if archive.failures.chance(entry.point[None])[0] < LIKELY else 0.4)
         else:
             achieved = self._achieved(entry)
             if achieved > GOOD_STEP:
@@ -155,7 +155,7 @@ class Descent:
             step = self._wider_step  # it is the radius that stops us, not a minimum
         point = step.point[None]
         known = nearest(self.archive.problem, point, self.archive.points)[0] < 1e-9
-        if not step.gain >= tolerance or known or self.archive.failures.odds(point)[0] == 1:
+        if not step.gain >= tolerance or known or self.archive.failures.chance(point)[0] == 1:
             return None
         return step
 

@@ -38,7 +38,7 @@ class Exploration:
     @cached_property
     def error(self) -> float:
         """In error levels, over nearly all of the prior where the model works."""
-        working = self.archive.failures.odds(self.points) < 1
+        working = self.archive.failures.chance(self.points) < 1
         return float(np.quantile(self._errors[working], 0.99)) if working.any() else np.inf
 
     @cached_property
@@ -70,4 +70,4 @@ class Exploration:
                 gains += amplitude * variance_removed((covariance**2).sum(axis=0), covariance, nugget)
             else:  # the largest variance lies at the edges, which the test needs
                 gains += amplitude * np.diag(covariance)
-        return self.points[np.argmax(gains * (1.001 - self.archive.failures.odds(self.points)))]
+        return self.points[np.argmax(gains * (1.001 - self.archive.failures.chance(self.points)))]

@@ -63,7 +63,7 @@ def opening(archive: Archive, pending: Array, from_start: bool, rng: np.random.G
     offsets = problem.space.offsets(candidates, known[0])
     novelty = np.linalg.norm(offsets - offsets @ np.linalg.pinv(spanned, 1e-6) @ spanned, axis=1)
     novelty += 0.1 * nearest(problem, candidates, archive.taken(pending))
-    return candidates[np.argmax(novelty * (1.01 - archive.failures.odds(candidates)))]
+    return candidates[np.argmax(novelty * (1.01 - archive.failures.chance(candidates)))]
 
 
 def _allowed(problem: Problem, points: Array, fallback: Array) -> Array:

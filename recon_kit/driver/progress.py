@@ -44,6 +44,7 @@ def _basins(assessment: Assessment, census: Census) -> list[Basin]:
     return [
         Basin(archive.usable[each.row].run.id, float(archive.cost[each.row] - archive.cost.min()), len(each.weights))
         for each in census.minima
+        if each.matters or any(each.weights)  # a start that was not followed marks no basin
     ]
 
 

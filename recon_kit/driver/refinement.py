@@ -199,8 +199,8 @@ class Refinement:
     @cached_property
     def failing(self) -> float:
         """The share of the posterior where the model seems to fail."""
-        odds = self.archive.failures.odds(self.points)
-        return float(self.weights @ np.where(odds >= LIKELY, 1, LONE_FAILURE * (odds > 0)))
+        chance = self.archive.failures.chance(self.points)
+        return float(self.weights @ np.where(chance >= LIKELY, 1, LONE_FAILURE * (chance > 0)))
 
     @property
     def hopeless(self) -> bool:
@@ -208,7 +208,7 @@ class Refinement:
         if self.failing <= FAILING_LIMIT:
             return False
         failures = self.archive.failures
-        confirmed = self.covers(self.archive.completed(failures.points)) & (failures.odds(failures.points) == 1)
+        confirmed = self.covers(self.archive.completed(failures.points)) & (failures.chance(failures.points) == 1)
         return bool(confirmed.sum() >= (5 if self.accurate or self.failing > 0.3 else 12))
 
     @property
@@ -269,9 +269,9 @@ class Refinement:
         n = len(self.points)
         runs = archive.problem.space.unwrap(np.vstack([pending, archive.points]), self.target.centre)
         apart = cdist(self.candidates, runs, "seuclidean", V=self.candidates[:n].var(axis=0) + 1e-300).min(axis=1)
-        odds = archive.failures.odds(self.candidates)
+        chance = archive.failures.chance(self.candidates)
         if (self.accurate and not self.settled) or self.hopeless:  # only runs in that region can tell it from bad luck
-            return self.candidates[np.argmax((odds**4 * apart)[:n] * self.weights)]
+            return self.candidates[np.argmax((chance**4 * apart)[:n] * self.weights)]
         gains = self._gains(pending)
         gains = gains / (gains.max() + 1e-300) + 1e-3 * np.minimum(apart, 10)  # where the emulator is sure, by distance
         wanted = self.untested_ends & (self._sides(pending) < self._ends).all(axis=0)
@@ -279,7 +279,7 @@ class Refinement:
         reached[n:] = 0
         if reached.any():
             gains = gains * (1 + reached) if self.share > SHARE_LIMIT else (gains + 0.1) * reached**2
-        return self.candidates[np.argmax(gains * (1.001 - odds))]
+        return self.candidates[np.argmax(gains * (1.001 - chance))]
 
 
 def variance_removed(squares: Array, covariance: Array, nugget: float) -> Array:

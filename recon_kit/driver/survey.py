@@ -91,7 +91,7 @@ class Survey:
     def _walks(self) -> tuple[Array, Array]:
         """Where each descent on the emulator stopped (n, D), and whether that was for the emulator's error (n,)."""
         draws = self.landscape.draw(4 * WALKERS, self._rng(0))
-        points = self._full(draws[np.argsort(self.landscape.failures.odds(draws) >= LIKELY, kind="stable")[:WALKERS]])
+        points = self._full(draws[np.argsort(self.landscape.failures.chance(draws) >= LIKELY, kind="stable")[:WALKERS]])
         blind = np.zeros(len(points), dtype=bool)
         for stride in range(STRIDES + 1):
             blind |= self._possible(points) & (self.emulator.error(points[:, : self.landscape.d]) > 1)
@@ -137,7 +137,9 @@ class Survey:
 
     def _novelty(self, points: Array, pending: Array) -> Array:
         landscape = self.landscape
-        return nearest(landscape.problem, points, landscape.taken(pending)) * (landscape.failures.odds(points) < LIKELY)
+        return nearest(landscape.problem, points, landscape.taken(pending)) * (
+            landscape.failures.chance(points) < LIKELY
+        )
 
     def _promises(self, pending: Array) -> Array:
         """Other basins (n, d) in which the emulator expects a fit that matters, the surest first."""
@@ -194,6 +196,6 @@ class Survey:
         stops = stops[blind, : landscape.d]
         if len(stops) and (novelty := self._novelty(stops, pending)).max() > NEW_PLACE:
             distance, error = self._margin(stops)
-            return stops[np.argmin(np.where(novelty >= np.median(novelty), distance / error, np.inf))]
+            return stops[np.argmin(np.where(novelty >= max(np.median(novelty), NEW_PLACE), distance / error, np.inf))]
         low, high = self._untested_sides
         return draws[np.argmax((1 + ((draws < low) | (draws > high)).sum(axis=1)) * self._novelty(draws, pending))]
