@@ -13,7 +13,7 @@ import numpy as np
 from ..inference import SHARE_LIMIT, cost_range
 from ..problem import Array
 from ..runs.records import BROKEN_LATER
-from .archive import FAIR, Archive, nearest
+from .archive import Archive, nearest
 from .assessment import Assessment
 from .basins import UNSEEN_LIMIT, Census
 from .descent import RADIUS, Descent
