@@ -118,8 +118,9 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     if has_arrived or _is_given_up(trail):
         return descent.centre
     step = descent.step(max(1.0, STALL * _stake(trail)))
-    if step is None:
-        return descent.centre
+    if step is None:  # an exact emulator aims at the very run that has found the optimum
+        found = landscape.within(1) & (space.distance(landscape.points, descent.aim[None])[:, 0] < 1e-9)
+        return int(found.argmax()) if found.any() else descent.centre
     distance = space.distance(landscape.points, step.point[None])[:, 0]
     ahead = (landscape.cost < descent.cost - GOOD_STEP * step.gain) & (distance < ARRIVAL * step.length)
     if ahead.any() and descent.achieved > GOOD_STEP:

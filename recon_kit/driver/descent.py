@@ -159,6 +159,11 @@ class Descent:
             return None
         return step
 
+    @property
+    def aim(self) -> Array:
+        """(d,): the emulator's optimum within the trust region, whether or not it is worth a run."""
+        return self._step.point
+
     @cached_property
     def _step(self) -> Step:
         return self._optimum(self.radius)

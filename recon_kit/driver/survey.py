@@ -91,7 +91,7 @@ class Survey:
     def _walks(self) -> tuple[Array, Array]:
         """Where each descent on the emulator stopped (n, D), and whether that was for the emulator's error (n,)."""
         draws = self.landscape.draw(4 * WALKERS, self._rng(0))
-        points = self._full(draws[np.argsort(self.landscape.failures.chance(draws) >= LIKELY, kind="stable")[:WALKERS]])
+        points = self._full(draws[np.argsort(self.landscape.failures.chance(draws), kind="stable")[:WALKERS]])
         blind = np.zeros(len(points), dtype=bool)
         for stride in range(STRIDES + 1):
             blind |= self._possible(points) & (self.emulator.error(points[:, : self.landscape.d]) > 1)
@@ -137,9 +137,8 @@ class Survey:
 
     def _novelty(self, points: Array, pending: Array) -> Array:
         landscape = self.landscape
-        return nearest(landscape.problem, points, landscape.taken(pending)) * (
-            landscape.failures.chance(points) < LIKELY
-        )
+        chance = landscape.failures.chance(points)
+        return nearest(landscape.problem, points, landscape.taken(pending)) * (chance < LIKELY) * (1 - chance) ** 2
 
     def _promises(self, pending: Array) -> Array:
         """Other basins (n, d) in which the emulator expects a fit that matters, the surest first."""

@@ -115,3 +115,7 @@ def test_the_share_bounds_the_actual_error_over_many_seeds():
     assert np.quantile(ratios, 0.9) < 2
     assert max(ratios) < 0.1 / SHARE_LIMIT
     assert np.median(ratios) > 0.05  # a share that is merely huge would pass the others
+
+
+def test_a_straight_line_has_one_basin():
+    assert len(run().status.basins) == 1

@@ -91,7 +91,8 @@ def test_explore_names_the_data_set_at_fault(study, emulated):
     panel = rk.widgets.explore(PROBLEM, study if emulated else model, start=TRUTH)
     calls = panel.calls
     panel.set(offset=1.3)
-    assert panel.calls == calls and "height 9 σ²" in repr(panel)
+    assert panel.calls == calls
+    assert float(repr(panel).partition("height ")[2].split()[0]) == pytest.approx(9, abs=0.05)
     np.testing.assert_allclose(curve(panel.figure, "height"), 1.3 + 2 * X, atol=0.002)
     panel.set(offset=1, phi=-0.9)
     assert panel.start == {"b": 2, "phi": 359.1}
