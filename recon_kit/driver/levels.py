@@ -22,6 +22,7 @@ from .failures import LEAST_REGION
 from .planning import SAME_POINT
 from .pursuit import Errand, Pursuit, Slope
 from .refinement import Refinement
+from .ridges import untested_ridge_end
 from .smoothing import runs_needed, smooth_emulator, spaced_rows
 
 RIDGE = 0.01  # leaves the leverage large but finite in a direction that no run has probed
@@ -203,10 +204,10 @@ class Levels:
         if self._has_blind_spot and not self._where_coarse_fails(tried).any():
             failed = coarse.failures.points
             yield Errand(failed[nearest(coarse.problem, failed, coarse.points).argmax()], "fine")
-        if self.correction and not self.correction.missing:
-            known = _Known(self.corrected, self.corrected, search.seed, search.local, given=self.guided.refinement)
-            if known.ridge_end is not None:
-                yield Errand(known.ridge_end, "coarse")
+        if self.correction and not self.correction.missing and not search.local and self.guided.refinement.accurate:
+            end = untested_ridge_end(replace(self.guided.refinement, archive=self.corrected))  # coarse runs test it
+            if end is not None:
+                yield Errand(end, "coarse")
 
     @cached_property
     def searched(self) -> bool:
@@ -319,17 +320,6 @@ class _Excused(Assessment):
     @cached_property
     def hopeful_census(self) -> Census:
         return self._with_fit(super().hopeful_census)
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Known(Assessment):
-    """Its posterior is `given`."""
-
-    given: Refinement
-
-    @cached_property
-    def refinement(self) -> Refinement:
-        return self.given
 
 
 @dataclass(frozen=True, kw_only=True)
