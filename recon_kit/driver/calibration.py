@@ -64,8 +64,10 @@ def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     spare_runs = int(len(runs.labels) * forecaster.dof / (forecaster.dof + archive.d + 1))  # beyond the trend's
     later = later[-max(1, spare_runs - 1) :]
     counted = near[runs.labels[later]]
-    ratios = forecaster.forecast_ratios(later)[:, counted].clip(max=LARGEST_RATIO).sum(axis=1)
-    total = forecaster.amplitudes @ ratios / (forecaster.amplitudes.sum() + 1e-300)
+    total = 0.0
+    if counted.any():  # the later runs may all have been left out of the fit
+        ratios = forecaster.forecast_ratios(later)[:, counted].clip(max=LARGEST_RATIO).sum(axis=1)
+        total = forecaster.amplitudes @ ratios / (forecaster.amplitudes.sum() + 1e-300)
     factor = (total + PRIOR_SQUARES) / max(counted.sum(), 1)
     if (refining & near).sum() < TRIALS:
         factor *= UNTRIED

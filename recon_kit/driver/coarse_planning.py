@@ -14,7 +14,7 @@ from ..problem import Array
 from ..runs.records import Level
 from .archive import Archive, nearest
 from .levels import Levels
-from .planning import SAME_POINT, Pending, Plan, State, _new_number, _unpaid, step
+from .planning import SAME_POINT, Pending, Plan, State, new_number, step, unpaid
 from .pursuit import VISITED, Errand
 from .refinement import Refinement
 from .smoothing import far_point, runs_needed
@@ -134,7 +134,7 @@ def _run(errand: Errand, course: Course, levels: Levels, pending: Waiting) -> Re
     fine = levels.fine.scored
     if _failures_at(fine, errand.point, VISITED) >= TRIES:
         return _give_up(course, levels, pending)
-    return Call(Plan(_unpaid(fine, errand.point, pending["fine"], _rng(levels, pending)), "correction")), course
+    return Call(Plan(unpaid(fine, errand.point, pending["fine"], _rng(levels, pending)), "correction")), course
 
 
 def _search(course: Course, levels: Levels, pending: Waiting, cost: float) -> Result | None:
@@ -153,7 +153,7 @@ def _search(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
         if len(pending["coarse"].points):
             return _filler(levels, pending), course
         if assessment.lead is not None:
-            plan = Plan(assessment.lead, plan.stage, _new_number(coarse, pending["coarse"]))
+            plan = Plan(assessment.lead, plan.stage, new_number(coarse, pending["coarse"]))
         elif assessment.ridge_end is not None:
             plan = Plan(assessment.ridge_end, plan.stage)
     plan = Plan(plan.point, "coarse search", plan.descent)
@@ -210,7 +210,7 @@ def _refine(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
         level = "coarse"
         refinement = levels.part(level)
     archive = (levels.fine if level == "fine" else levels.coarse).scored
-    point = _unpaid(archive, refinement.propose(pending[level].points), pending[level], _rng(levels, pending))
+    point = unpaid(archive, refinement.propose(pending[level].points), pending[level], _rng(levels, pending))
     return Call(Plan(point, "refinement"), level, idle), course
 
 
@@ -229,8 +229,8 @@ def _best_buy(levels: Levels, pending: Waiting, cost: float) -> tuple[Level, Ref
         is_cheap_better = whole.settled and cheap.gaps_are_open
         dear = whole
     else:
-        cheap_gain = cheap._gains(pending["coarse"].points).max() if cheap.budget.known else np.inf
-        is_cheap_better = cheap_gain > cost * dear._gains(pending["fine"].points).max()
+        cheap_gain = cheap.gains(pending["coarse"].points).max() if cheap.budget.known else np.inf
+        is_cheap_better = cheap_gain > cost * dear.gains(pending["fine"].points).max()
     # A noisy coarse model could take any number of runs, so those after the search may cost only as much as the fine.
     affordable = levels.later_runs * _effort(levels, cost) < len(levels.fine.scored) + TRIAL_COST
     return ("coarse", cheap) if is_cheap_better and affordable else ("fine", dear)

@@ -28,7 +28,7 @@ def checks(levels: Levels) -> list[Check]:
     """As `verdict.checks`, with a row for the coarse model."""
     if not levels.uses_coarse:
         return [*verdict.checks(levels.fine), Check("coarse model", verdict="pass", evidence=why_unused(levels))]
-    search = verdict._search(levels.excused)
+    search = verdict.search_check(levels.excused)
     search = replace(search, evidence=f"With the coarse model, {search.evidence[0].lower()}{search.evidence[1:]}")
     if not levels.searched:
         search = replace(search, verdict="fail", remedy=UNFINISHED)

@@ -357,7 +357,7 @@ class _Untested(Refinement):
     def budget(self) -> Any:
         return replace(super().budget, known=False)
 
-    def _gains(self, pending: Array) -> Array:
+    def gains(self, pending: Array) -> Array:
         """Each particle's leverage on a linear correction. Other candidates lie too far out to count as twins."""
         runs = self.archive.problem.space.unwrap(np.vstack([self.archive.points, pending]), self.target.centre)
         particles = self.candidates[: len(self.points)]

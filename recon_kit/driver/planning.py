@@ -86,7 +86,7 @@ def step(state: State, assessment: Assessment, pending: Pending) -> Result:
         plan = Plan(np.vstack([near[archive.problem.prior.allows(near)], archive.draw(1, rng)])[0], "search")
     if _keeps_failing(archive, pending):  # a success beside the best run shows that places fail, and not the model
         plan = Plan(archive.points[archive.best], plan.stage, None, plan.done, plan.stuck)
-    return replace(plan, point=_unpaid(archive, plan.point, pending, rng)), replace(state, resumed=False)
+    return replace(plan, point=unpaid(archive, plan.point, pending, rng)), replace(state, resumed=False)
 
 
 def _keeps_failing(archive: Archive, pending: Pending) -> bool:
@@ -96,7 +96,7 @@ def _keeps_failing(archive: Archive, pending: Pending) -> bool:
     return bool(nearest(archive.problem, archive.points[[archive.best]], pending.points)[0] > 1e-3)
 
 
-def _unpaid(archive: Archive, point: Array, pending: Pending, rng: np.random.Generator) -> Array:
+def unpaid(archive: Archive, point: Array, pending: Pending, rng: np.random.Generator) -> Array:
     """The point, or one beside it if it has been tried."""
     tried = np.vstack([pending.points, *(entry.point[: archive.d] for entry in archive.entries)])
     if nearest(archive.problem, point[None], tried)[0] > 1e-12:
@@ -106,7 +106,7 @@ def _unpaid(archive: Archive, point: Array, pending: Pending, rng: np.random.Gen
     return (nudged if archive.problem.prior.allows(nudged)[0] else draw)[0]
 
 
-def _new_number(archive: Archive, pending: Pending) -> int:
+def new_number(archive: Archive, pending: Pending) -> int:
     numbers = [run.descent for run in archive.finished] + list(pending.descents)
     return 1 + max((number for number in numbers if number is not None), default=-1)
 
@@ -116,7 +116,7 @@ def _opening(state: State, assessment: Assessment, pending: Pending, rng: np.ran
     tried = np.vstack([pending.points, *(entry.point[: archive.d] for entry in archive.entries)])
     untried = state.starts[nearest(archive.problem, state.starts, tried) > SAME_POINT]
     if len(untried):
-        return Plan(untried[0], "first runs", _new_number(archive, pending)), state
+        return Plan(untried[0], "first runs", new_number(archive, pending)), state
     if archive.ready:
         return None
     number = archive.usable[archive.best].run.descent if archive.has_fit else None
@@ -159,7 +159,7 @@ def _retry(state: State, assessment: Assessment, pending: Pending) -> Plan | Non
     if state.retry_after != len(archive.finished) or len(pending.points) or failures.region()[0] < LEAST_REGION:
         return None
     deepest = failures.points[nearest(archive.problem, failures.points, archive.points).argmax()]
-    return Plan(deepest, "other basins", _new_number(archive, pending))
+    return Plan(deepest, "other basins", new_number(archive, pending))
 
 
 def _search(state: State, assessment: Assessment, pending: Pending) -> tuple[Plan | None, State]:
@@ -188,7 +188,7 @@ def _search(state: State, assessment: Assessment, pending: Pending) -> tuple[Pla
     if free:
         return Plan(free[0][1].point, "other basins", free[0][0].number), state
     if not assessment.local and (point := _next_start(state, assessment, pending)) is not None:
-        return Plan(point, "other basins", _new_number(archive, pending)), state
+        return Plan(point, "other basins", new_number(archive, pending)), state
     return _polish(state, assessment, pending, 1.0) if unpolished and paused else (None, state)
 
 
@@ -211,7 +211,7 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
     else:
         lead = survey.lead(assessment.starts, pending.points, census.modes)
     if lead is None and needed:
-        return survey.start(_new_number(assessment.archive, pending), pending.points)
+        return survey.start(new_number(assessment.archive, pending), pending.points)
     return lead
 
 
@@ -246,7 +246,7 @@ def _refine(state: State, assessment: Assessment, pending: Pending) -> Result:
     if refinement.settled and not refinement.gaps_are_open:
         if assessment.unseen <= UNSEEN_LIMIT:
             if _is_to_be_asked(assessment.lead, archive, pending):
-                return Plan(assessment.lead, "other basins", _new_number(archive, pending)), state
+                return Plan(assessment.lead, "other basins", new_number(archive, pending)), state
             if _is_to_be_asked(assessment.ridge_end, archive, pending):
                 return Plan(assessment.ridge_end, "other basins"), state
         return Plan(point, "refinement", done=assessment.converged), state

@@ -233,7 +233,7 @@ class Refinement:
         levels = space.physical(quantiles(self.points, [0.16, 0.5, 0.84], self.weights))
         return {name: tuple(row) for name, row in zip(space.names, levels.T.tolist())}
 
-    def _gains(self, pending: Array) -> Array:
+    def gains(self, pending: Array) -> Array:
         """How much a run at each candidate would lower the variances of the worst statistics, (m,)."""
         n = len(self.points)
         if self.accurate and self.gaps_are_open:
@@ -272,7 +272,7 @@ class Refinement:
         chance = archive.failures.chance(self.candidates)
         if (self.accurate and not self.settled) or self.hopeless:  # only runs in that region can tell it from bad luck
             return self.candidates[np.argmax((chance**4 * apart)[:n] * self.weights)]
-        gains = self._gains(pending)
+        gains = self.gains(pending)
         gains = gains / (gains.max() + 1e-300) + 1e-3 * np.minimum(apart, 10)  # where the emulator is sure, by distance
         wanted = self.untested_ends & (self._sides(pending) < self._ends).all(axis=0)
         reached = ((self._sides(self.candidates) >= self._ends) & wanted).sum(axis=1)

@@ -118,7 +118,7 @@ def _evidence(assessment: Assessment) -> str:
     return f"{_tally(assessment.census)}, and a {vouched}" if assessment.census.descents else f"A {vouched}"
 
 
-def _search(assessment: Assessment) -> Check:
+def search_check(assessment: Assessment) -> Check:
     remedy = outlook_of_search(assessment, assessment.census, refine=not assessment.refinement.accurate)[1]
     lead = assessment.ridge_end if assessment.lead is None else assessment.lead
     if assessment.unseen <= UNSEEN_LIMIT and lead is not None:
@@ -143,7 +143,7 @@ def _failed_runs(assessment: Assessment) -> Check:
 
 def checks(assessment: Assessment) -> list[Check]:
     """The rows of `Posterior.checks` that are about the runs."""
-    found = [_surrogate_error(assessment), _search(assessment), _failed_runs(assessment)]
+    found = [_surrogate_error(assessment), search_check(assessment), _failed_runs(assessment)]
     if wrong := [assessment.problem.names[axis] for axis in assessment.archive.distrusted]:
         remedy = f"The runs contradict the derivatives by {', '.join(wrong)}, which were set aside: check the Jacobian."
         found.append(Check.of("derivatives", len(wrong), 0, remedy))

@@ -6,6 +6,8 @@ import pytest
 from line import run
 
 import recon_kit as rk
+from recon_kit.driver import calibration, emulators
+from recon_kit.driver.archive import FAIR
 from recon_kit.driver.assessment import Assessment
 from recon_kit.driver.basins import UNSEEN_LIMIT, Census, Minimum
 from recon_kit.driver.planning import Pending, State, step
@@ -119,3 +121,12 @@ def test_the_share_bounds_the_actual_error_over_many_seeds():
 
 def test_a_straight_line_has_one_basin():
     assert len(run().status.basins) == 1
+
+
+def test_an_emulator_is_calibrated_when_its_latest_runs_are_all_left_out(monkeypatch, runs):
+    archive = assess(runs).archive
+    monkeypatch.setattr(emulators, "_elsewhere", lambda archive: archive.times == len(runs) - 1)
+    monkeypatch.setattr(calibration, "_checkpoint", lambda count: count - 1)
+    monkeypatch.setattr(emulators, "reach", lambda archive: 0.0)  # so that none is taken back
+    assert archive.within(FAIR)[-1] and archive.best < len(archive) - 1
+    assert calibration.calibrated_emulator(archive, {}).inflation.min() >= calibration.PRIOR_SQUARES
