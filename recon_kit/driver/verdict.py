@@ -43,7 +43,7 @@ def calls_to_search(assessment: Assessment, census: Census) -> int:
 
 def _place(assessment: Assessment, point: Array) -> str:
     values = assessment.problem.space.params(point)
-    return ", ".join(f"{name} = {values[name]:.3g}" for name in assessment.problem.names)
+    return ", ".join(f"{name} = {values[name]:.6g}" for name in assessment.problem.names)
 
 
 def _more(calls: int, assessment: Assessment) -> str:
@@ -59,9 +59,8 @@ def outlook_of_refinement(assessment: Assessment) -> tuple[int, str]:
         finding = "The runs are too few to tell the surrogate's error."
     elif refinement.share > SHARE_LIMIT:
         worst = names[refinement.budget.shares(refinement.points).argmax()]
-        finding = (
-            f"The surrogate's error could still move the estimates by {refinement.share:.2g} sd, most of all {worst}."
-        )
+        size = f"{refinement.share:.2g} sd" if refinement.share < 1 else "1 sd or more"
+        finding = f"The surrogate's error could still move the estimates by {size}, most of all {worst}."
     elif refinement.untested_ends.any():
         side, axis = divmod(int(refinement.untested_ends.argmax()), assessment.archive.d)
         finding = f"No run has yet tested the {'lower' if side else 'upper'} end of the posterior of {names[axis]}."
