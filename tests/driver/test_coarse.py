@@ -50,7 +50,7 @@ def test_the_displays_say_how_far_off_the_coarse_model_is(finished):
     assert bias > 3
     assert post.coarse_bias == status.coarse_bias == pytest.approx(bias, rel=0.1)
     for shown in (post, status, finished):
-        assert f"off by {post.coarse_bias:.1f} sd, in tau" in str(shown)
+        assert f"off by {post.coarse_bias:.1f} sd, in tau" in " ".join(str(shown).split())
     assert f"after {status.calls} fine and {status.coarse_calls} coarse calls" in str(post)
 
 

@@ -21,8 +21,8 @@ def runs():
     return list(run(decay.decay, decay.PROBLEM).journal.finished)
 
 
-def assess(runs, problem=decay.PROBLEM):
-    return Assessment.of(problem, seed=0, local=False).extended(runs)
+def assess(runs, problem=decay.PROBLEM, seed=0):
+    return Assessment.of(problem, seed, local=False).extended(runs)
 
 
 def census(*minima, poorness=0.0, is_lost=False):
@@ -104,7 +104,7 @@ def test_the_share_bounds_the_actual_error_over_many_seeds():
         study = rk.Study(problem, None, seed=seed, start={"centre": 3}, search="local")
         finished = list(study.run(peak, 40, progress=False).journal.finished)
         for count in (len(finished) - 4, len(finished)):
-            refinement = assess(finished[:count], problem).refinement
+            refinement = assess(finished[:count], problem, seed).refinement
             points = refinement.points
             values = problem.space.physical(points)
             exact = -((peak({name: values[:, [i]] for i, name in enumerate(bounds)}) - data) ** 2).sum(axis=1) / 0.045

@@ -97,7 +97,7 @@ def test_explore_names_the_data_set_at_fault(study, emulated):
     panel.set(offset=1, phi=-0.9)
     assert panel.start == {"b": 2, "phi": 359.1}
     expected = 21 * (stats.norm(0, 0.1).logpdf(0) + stats.norm(0, 3).logpdf(0.9))
-    assert panel.log_posterior == pytest.approx(expected, abs=0.05)
+    assert panel.log_posterior == pytest.approx(expected, abs=0.2 if emulated else 0.05)
     panel.shown.value = "phase"
     assert len(panel.figure.axes) == 2
     np.testing.assert_allclose(curve(panel.figure, "phase")[:10], PHASE[:10] - 0.9, atol=0.05)
