@@ -123,6 +123,11 @@ class Archive:
         """(N,)."""
         return np.array([entry.time for entry in self.usable], dtype=int)
 
+    @cached_property
+    def in_descent(self) -> Array:
+        """(N,): which runs a descent has asked for."""
+        return np.array([entry.run.descent is not None for entry in self.usable], dtype=bool)
+
     def outputs(self, rows: Array) -> Array:
         """(len(rows), R)."""
         return np.array([self.usable[row].output for row in rows])

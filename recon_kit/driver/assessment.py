@@ -139,7 +139,7 @@ class Assessment:
         archive = self.archive
         good = archive.points[np.argsort(archive.cost)[: archive.within(1).sum()]]
         survey = Survey.of(self.landscape, good, (self.seed, len(self.trails)), self.memo)
-        undirected = np.array([entry.run.descent is None for entry in archive.usable]) & ~beside_posterior(archive)
+        undirected = ~archive.in_descent & ~beside_posterior(archive)
         if undirected.mean() > 0.5 and self.exploration.settled:  # the prior has been explored
             return replace(survey, emulator=self.exploration.emulator, proven=True)
         return survey

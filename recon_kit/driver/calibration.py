@@ -48,7 +48,7 @@ def _tuning_before(archive: Archive, time: int, memo: dict[Any, Any]) -> Tuning 
 def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     """A function of the archive alone: `memo` only saves tuning the same checkpoint again."""
     # A run of the refinement tests the emulator where the posterior seemed to be, even if it has fitted badly.
-    refining = np.array([entry.run.descent is None for entry in archive.usable])
+    refining = ~archive.in_descent
     near = archive.within(FAIR) | (refining & beside_posterior(archive))
     near[np.argsort(archive.cost)[:FORECASTS]] = True
     times = archive.times[near]
@@ -71,5 +71,5 @@ def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     factor = (total + PRIOR_SQUARES) / max(counted.sum(), 1)
     if (refining & near).sum() < TRIALS:
         factor *= UNTRIED
-    held = np.divide(*emulator.gp.held_out)[:, near[runs.labels]].mean(axis=1)
+    held = emulator.gp.held_out_ratios[:, near[runs.labels]].mean(axis=1)
     return emulator.calibrated(np.maximum(held, max(factor, 1)))

@@ -90,7 +90,7 @@ class Correction:
             ratios = emulator.gp.forecast_ratios(later).mean(axis=1)
         if self.missing:
             return emulator
-        held = np.divide(*emulator.gp.held_out)[:, self.twins.within(FAIR)[runs.labels]].mean(axis=1)
+        held = emulator.gp.held_out_ratios[:, self.twins.within(FAIR)[runs.labels]].mean(axis=1)
         return emulator.calibrated(
             np.fmax(np.fmax(held, ratios), 1) * emulator.gp.dof / chdtri(emulator.gp.dof, 1 - BAD_LUCK)
         )

@@ -113,8 +113,7 @@ def _elsewhere(archive: Archive) -> Array:
 
     A kernel that had to fit them too would turn rough, even if their outputs are near the best one's.
     """
-    searching = np.array([entry.run.descent is not None for entry in archive.usable])
-    elsewhere = searching & ~beside_posterior(archive)
+    elsewhere = archive.in_descent & ~beside_posterior(archive)
     return elsewhere & ((~elsewhere & archive.within(FAIR)).sum() >= ENOUGH * (archive.d + 1))
 
 
@@ -162,4 +161,4 @@ def gap_emulator(archive: Archive, centre: Array) -> Emulator | None:
     runs = training_set(archive, rows, remoteness, centre)
     relevance = archive.relevance(archive.best, gaps, GAP_LEVEL * spreads[gaps])
     emulator = fit_emulator(replace(runs, relevance=relevance), kinks=True)
-    return emulator.calibrated(GAP_CAUTION * np.maximum(np.divide(*emulator.gp.held_out).mean(axis=1), 1))
+    return emulator.calibrated(GAP_CAUTION * np.maximum(emulator.gp.held_out_ratios.mean(axis=1), 1))

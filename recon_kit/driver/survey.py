@@ -51,7 +51,7 @@ class Survey:
             tuning = fit_emulator(survey_runs(earlier), steps=3).gp.tuning if earlier.ready else None
             memo["survey"] = (key, tuning)
         emulator = fit_emulator(runs, memo["survey"][1], steps=2)
-        ratios = np.divide(*emulator.gp.held_out)[:, 1 : landscape.d + FAR_RUNS]
+        ratios = emulator.gp.held_out_ratios[:, 1 : landscape.d + FAR_RUNS]
         return cls(landscape, runs, emulator.calibrated(np.maximum(ratios.mean(axis=1), 1)), good, seed)
 
     def _rng(self, purpose: int) -> np.random.Generator:

@@ -134,6 +134,11 @@ class GaussianProcess:
         squares = np.array([(self.alpha[:values, band.columns] ** 2).sum(axis=1) for band in self.bands])
         return squares / precision**2, self.amplitudes[:, None] / precision + 1e-300
 
+    @property
+    def held_out_ratios(self) -> Array:
+        """The first of those over the second, (bands, N)."""
+        return np.divide(*self.held_out)
+
     def forecast_ratios(self, rows: Array) -> Array:
         """Squared error over claimed variance, (bands, len(rows)), had the points in `rows` come last, in that order.
 
