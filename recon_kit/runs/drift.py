@@ -97,34 +97,35 @@ def judge(changes: Mapping[int, Sequence[Array]], slopes: Slopes, last: bool) ->
     """
     repeats = [np.array(group) for group in changes.values()]
     means = np.array([group.mean(axis=0) for group in repeats])  # (w, K)
-    deviations = [group - mean for group, mean in zip(repeats, means)]
+    deviations = np.vstack([group - mean for group, mean in zip(repeats, means)])
     dof = sum(len(group) - 1 for group in repeats)
-    noise = float(np.sqrt(sum((each**2).sum() for each in deviations) / dof))
+    noise = float(np.sqrt((deviations**2).sum() / dof))
     spreads = np.sqrt([1 + 1 / len(group) for group in repeats])  # of each mean, in units of one output's noise
-    pooled_spread = np.linalg.norm(spreads) / len(spreads)
 
     # Each run has its own m directions, and as a last one that of the other runs' changes, which finds an edit that
     # no parameter can mimic. That one counts each pair of runs twice, which doubles its variance.
     directions = [slopes.directions(rank, noise) for rank in changes]
     rows = [np.vstack([own.rows, common]) for own, common in zip(directions, _unit(means.sum(axis=0) - means))]
     shifts = np.array([own @ mean for own, mean in zip(rows, means)])  # (w, m + 1)
-    variances = (np.vstack([each @ own.T for each, own in zip(deviations, rows)]) ** 2).sum(axis=0) / dof
-    variances[-1] *= 2
     shift = np.abs(shifts.mean(axis=0))
+    # Noise may be large along one run's direction and nil along another's, so each is measured on all the repeats.
+    variances = np.array([((deviations @ own.T) ** 2).sum(axis=0) / dof for own in rows])
+    variances[:, -1] *= 2
 
-    def margin(chance: float) -> Array:
-        """How far one output may stray along each direction, by the better of the two measures of scatter."""
+    def margins(chance: float) -> tuple[Array, Array]:
+        """How far the `shifts` and their mean may stray, by the better of the two measures of scatter."""
         by_stored_runs = _t(chance, directions[0].dof) * np.append(directions[0].scatter, np.nan)
-        return np.fmin(_t(chance, dof) * np.sqrt(variances), by_stored_runs)
+        each = spreads[:, None] * np.fmin(_t(chance, dof) * np.sqrt(variances), by_stored_runs)
+        return each, np.linalg.norm(each, axis=0) / len(each)
 
     largest = float(shift[:-1].max(initial=0))
     sizes = np.linalg.norm(means, axis=1) / spreads
     if sizes.max() > _t(FALSE_ALARM, dof) * noise:  # which holds even if all channels share one random number
         return "changed", largest
-    limit = margin((LAST_FALSE_ALARM if last else FALSE_ALARM) / len(shift))
-    if (shift > limit * pooled_spread).any() or (np.abs(shifts) > np.outer(spreads, limit)).any():
+    limits, limit = margins((LAST_FALSE_ALARM if last else FALSE_ALARM) / len(shift))
+    if (shift > limit).any() or (np.abs(shifts) > limits).any():
         return "changed", largest
-    harmless = (shift + margin(2 * MISS) * pooled_spread < HARMLESS * directions[0].clarity).all()
+    harmless = (shift + margins(2 * MISS)[1] < HARMLESS * directions[0].clarity).all()
     ordinary = np.sqrt(np.mean(sizes**2)) <= ORDINARY * noise
     return "same" if last or (harmless and ordinary) else "unsure", largest
 
