@@ -12,6 +12,8 @@ from .tuning import Tuning, tune
 
 NEGLIGIBLE = 1e-3  # outputs come in units of the error level, so a smaller component cannot matter
 RUNS_TO_SEE_NOISE = 5  # beyond the number of inputs
+NEAREST = 18  # runs beyond those of a trend, in whose outputs a floor of noise is looked for
+LEVEL = 5  # the factor by which sizes may fall along such a floor
 
 
 @dataclass(frozen=True)
@@ -64,14 +66,30 @@ class Components:
         exact = fit(warm.exact or warm)
         if self.design.values < len(default.kernel.power) + RUNS_TO_SEE_NOISE:
             return exact
+        is_related = self._relates_neighbours(exact)
+        if is_related and not self._has_floor(default.kernel):
+            return exact
         # Short length scales can explain noise away, so look for it under a kernel that is still smooth.
         smooth = warm if warm.noise else default
         noise = spectrum(smooth).noise()
         if not noise:
             return exact
         smooth = fit(replace(smooth, noise=noise))
-        noise = spectrum(smooth).noise(spectrum(exact).exact_losses() if self._relates_neighbours(exact) else None)
+        noise = spectrum(smooth).noise(spectrum(exact).exact_losses() if is_related else None)
         return replace(smooth, noise=noise, exact=exact) if noise else exact
+
+    def _has_floor(self, kernel: Kernel) -> bool:
+        """Whether a third of the nearest runs' components are of one size, as noise makes them.
+
+        Those of a smooth function fall geometrically. To smooth its small ones away would only cost accuracy.
+        """
+        d = len(kernel.power)
+        rows = np.argsort(self.remoteness, kind="stable")[: d + 1 + NEAREST]
+        regressors = trend(kernel.warp(self.design.nodes[rows]))
+        bends = self.scores[rows] - regressors @ np.linalg.lstsq(regressors, self.scores[rows])[0]
+        sizes = thin_svd(bends)[1][: len(rows) - d - 1]
+        third = len(sizes) // 3
+        return bool((sizes[: len(sizes) - third] < LEVEL * sizes[third:]).any())
 
     def _relates_neighbours(self, tuning: Tuning) -> bool:
         """A kernel under which even the nearest runs are unrelated is noise by another name."""
