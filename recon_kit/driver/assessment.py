@@ -18,7 +18,7 @@ from .descent import Step, Trail, trails
 from .emulators import beside_posterior
 from .exploration import Exploration
 from .refinement import Refinement
-from .ridges import untested_ridge_end
+from .ridges import untested_ridge_ends
 from .survey import Survey
 
 KNOWN_PARTICLES = 200  # that stand for the posterior among the places that fit
@@ -145,26 +145,31 @@ class Assessment:
         return survey
 
     @cached_property
-    def lead(self) -> Array | None:
-        """A place (d,) that must be tried before the search may end."""
-        if self.local:
-            return None
-        none_pending = self.starts[:0]
+    def _informed_survey(self) -> Survey:
+        """The same once the posterior is known to fit, even where no run lies in it."""
         refinement = self.refinement
         if not refinement.accurate:
-            return self.survey.lead(self.starts, none_pending, self.census.modes)
-        # The posterior is now known to fit, even where no run lies in it.
+            return self.survey
         heaviest = refinement.points[np.argsort(-refinement.weights)[:KNOWN_PARTICLES]]
         known = np.vstack([refinement.optima, heaviest])[:, : self.archive.d]
-        survey = replace(self.survey, good=np.vstack([self.survey.good, known]))
-        return survey.lead(self.starts, none_pending, self.census.modes)
+        return replace(self.survey, good=np.vstack([self.survey.good, known]))
+
+    def lead(self, pending: Array) -> Array | None:
+        """A place (d,) from which a descent must set out before the search may end, beside `pending` runs (p, d)."""
+        return None if self.local else self._informed_survey.lead(self.starts, pending, self.census.modes)
 
     @cached_property
-    def ridge_end(self) -> Array | None:
-        """A place (d,) far along the posterior's ridge that needs one run, once the posterior itself is known."""
+    def ridge_ends(self) -> list[Array]:
+        """Places (d,) far along the posterior's ridge that need one run each, once the posterior itself is known."""
         if self.local or not self.refinement.accurate:
-            return None
-        return untested_ridge_end(self.refinement)
+            return []
+        return untested_ridge_ends(self.refinement)
+
+    @cached_property
+    def untried(self) -> Array | None:
+        """The first of either."""
+        lead = self.lead(self.starts[:0])
+        return next(iter(self.ridge_ends), None) if lead is None else lead
 
     @cached_property
     def unseen(self) -> float:
@@ -178,7 +183,7 @@ class Assessment:
     @property
     def searched(self) -> bool:
         """Whether the search may end."""
-        return self.unseen <= UNSEEN_LIMIT and self.lead is None and self.ridge_end is None
+        return self.unseen <= UNSEEN_LIMIT and self.untried is None
 
     @property
     def converged(self) -> bool:

@@ -14,7 +14,7 @@ from ..problem import Array
 from ..runs.records import Level
 from .archive import Archive, nearest
 from .levels import Levels
-from .planning import SAME_POINT, Pending, Plan, State, new_number, step, unpaid
+from .planning import SAME_POINT, Pending, Plan, State, follow_up, step, unpaid
 from .pursuit import VISITED, Errand
 from .refinement import Refinement
 from .smoothing import far_point, runs_needed
@@ -41,11 +41,10 @@ class Course:
 
 @dataclass(frozen=True)
 class Call:
-    """A plan for one of the models. An `idle` one only fills the time until the runs under way have ended."""
+    """A plan for one of the models."""
 
     plan: Plan
     level: Level = "fine"
-    idle: bool = False
     alone: bool = False  # whether the coarse runs had no part in it
 
 
@@ -92,7 +91,7 @@ def _rng(levels: Levels, pending: Waiting) -> np.random.Generator:
 def _filler(levels: Levels, pending: Waiting, idle: bool = True) -> Call:
     """A cheap run anywhere."""
     point = levels.coarse.scored.draw(1, _rng(levels, pending))[0]
-    return Call(Plan(point, "coarse search"), "coarse", idle)
+    return Call(Plan(point, "coarse search", idle=idle), "coarse")
 
 
 def _failures_at(archive: Archive, point: Array, within: float) -> int:
@@ -152,10 +151,7 @@ def _search(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
     if plan.stage == "refinement":
         if len(pending["coarse"].points):
             return _filler(levels, pending), course
-        if assessment.lead is not None:
-            plan = Plan(assessment.lead, plan.stage, new_number(coarse, pending["coarse"]))
-        elif assessment.ridge_end is not None:
-            plan = Plan(assessment.ridge_end, plan.stage)
+        plan = follow_up(assessment, pending["coarse"]) or plan
     plan = Plan(plan.point, "coarse search", plan.descent)
     return Call(plan, "coarse"), replace(course, coarse=replace(state, queue=()))
 
@@ -211,7 +207,7 @@ def _refine(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
         refinement = levels.part(level)
     archive = (levels.fine if level == "fine" else levels.coarse).scored
     point = unpaid(archive, refinement.propose(pending[level].points), pending[level], _rng(levels, pending))
-    return Call(Plan(point, "refinement"), level, idle), course
+    return Call(Plan(point, "refinement", idle=idle), level), course
 
 
 def _best_buy(levels: Levels, pending: Waiting, cost: float) -> tuple[Level, Refinement]:

@@ -22,7 +22,7 @@ from .failures import LEAST_REGION
 from .planning import SAME_POINT
 from .pursuit import Errand, Pursuit, Slope
 from .refinement import Refinement
-from .ridges import untested_ridge_end
+from .ridges import untested_ridge_ends
 from .smoothing import runs_needed, smooth_emulator, spaced_rows
 
 RIDGE = 0.01  # leaves the leverage large but finite in a direction that no run has probed
@@ -205,8 +205,7 @@ class Levels:
             failed = coarse.failures.points
             yield Errand(failed[nearest(coarse.problem, failed, coarse.points).argmax()], "fine")
         if self.correction and not self.correction.missing and not search.local and self.guided.refinement.accurate:
-            end = untested_ridge_end(replace(self.guided.refinement, archive=self.corrected))  # coarse runs test it
-            if end is not None:
+            for end in untested_ridge_ends(replace(self.guided.refinement, archive=self.corrected)):
                 yield Errand(end, "coarse")
 
     @cached_property

@@ -6,7 +6,6 @@ search may end; and refinement. Choosing points knows nothing of running them.
 
 import warnings
 from dataclasses import dataclass, replace
-from typing import TypeGuard
 
 import numpy as np
 
@@ -21,11 +20,13 @@ from .emulators import beside_posterior
 from .exploration import Exploration
 from .failures import LEAST_REGION
 from .opening import opening
+from .ridges import SAME_END
 
 GOALS = ("posterior", "map", "explore")
 MAP_TOLERANCE = 1e-3  # in -log posterior
 EARLY_MAP_TOLERANCE = 0.02  # before other basins have been looked for
 BATCH_RUNS = 20  # beside the posterior, for each further point that is chosen from one assessment while the end is far
+ROUGHLY_KNOWN = 1.0  # a share
 SAME_POINT = 1e-9
 SUSPICIOUS_STREAK = BROKEN_LATER // 2 + 1  # failures in a row
 
@@ -40,13 +41,17 @@ class Pending:
 
 @dataclass(frozen=True)
 class Plan:
-    """The next point (d,), and its descent's number. It is not needed if the goal is `done`, or if we are `stuck`."""
+    """The next point (d,), and its descent's number. It is not needed if the goal is `done`, or if we are `stuck`.
+
+    An `idle` one only fills the time until the runs under way have ended.
+    """
 
     point: Array
     stage: str
     descent: int | None = None
     done: bool = False
     stuck: bool = False
+    idle: bool = False
 
 
 @dataclass(frozen=True)
@@ -129,7 +134,7 @@ def _for_goal(state: State, assessment: Assessment, pending: Pending, rng: np.ra
         return _explore(state, assessment, pending, rng)
     if plan := _retry(state, assessment, pending):
         return plan, state
-    if state.goal == "posterior" and state.resumed and assessment.converged:
+    if state.goal == "posterior" and (state.resumed or _only_stragglers(assessment)) and assessment.converged:
         return _refine(state, assessment, pending)
     if state.queue and not pending.points.size and assessment.archive.cost.min() > _improvement(state, assessment):
         return Plan(state.queue[0], "refinement"), replace(state, queue=state.queue[1:])
@@ -145,6 +150,14 @@ def _for_goal(state: State, assessment: Assessment, pending: Pending, rng: np.ra
     assert state.polish is not None
     point, sure = replace(state.polish.descent, archive=assessment.archive).slope_test(pending.points, rng)
     return Plan(point, "search", done=sure and state.polish.asked is None), state
+
+
+def _only_stragglers(assessment: Assessment) -> bool:
+    """Whether the descents under way are few, and all set out before there was a fit that could have led them."""
+    archive = assessment.archive
+    found = archive.times[archive.within(1)][0]
+    early = [trail.entries[0].time < found for trail, _ in assessment.unfinished]
+    return bool(early) and all(early) and assessment.hopeful_census.unseen <= UNSEEN_LIMIT
 
 
 def _improvement(state: State, assessment: Assessment) -> float:
@@ -235,21 +248,29 @@ def _polish(state: State, assessment: Assessment, pending: Pending, least_gain: 
     return Plan(step.point, "search"), replace(state, polish=Polish(polish.descent, step.point))
 
 
-def _is_to_be_asked(point: Array | None, archive: Archive, pending: Pending) -> TypeGuard[Array]:
-    return point is not None and nearest(archive.problem, point[None], pending.points)[0] > 1e-3
+def follow_up(assessment: Assessment, pending: Pending) -> Plan | None:
+    """A run where the posterior points to a further mode."""
+    archive = assessment.archive
+    if (lead := assessment.lead(pending.points)) is not None:
+        return Plan(lead, "other basins", new_number(archive, pending))
+    for end in assessment.ridge_ends:
+        if nearest(archive.problem, end[None], pending.points)[0] > SAME_END:
+            return Plan(end, "other basins")
+    return None
 
 
 def _refine(state: State, assessment: Assessment, pending: Pending) -> Result:
     archive = assessment.archive
     refinement = assessment.refinement
+    is_refined = refinement.settled and not refinement.gaps_are_open
+    done = is_refined and assessment.converged
+    # A lone worker follows leads last, when fewest are left. Spare workers can save those rounds.
+    leads_are_due = is_refined or (len(pending.points) > 0 and refinement.share < ROUGHLY_KNOWN)
+    if leads_are_due and not done and (plan := follow_up(assessment, pending)):
+        return plan, state
     point = refinement.propose(pending.points)
-    if refinement.settled and not refinement.gaps_are_open:
-        if assessment.unseen <= UNSEEN_LIMIT:
-            if _is_to_be_asked(assessment.lead, archive, pending):
-                return Plan(assessment.lead, "other basins", new_number(archive, pending)), state
-            if _is_to_be_asked(assessment.ridge_end, archive, pending):
-                return Plan(assessment.ridge_end, "other basins"), state
-        return Plan(point, "refinement", done=assessment.converged), state
+    if is_refined:
+        return Plan(point, "refinement", done=done, idle=True), state
     last = archive.entries[-1]
     if refinement.hopeless and last.output is None and last.time >= state.retry_after:
         return Plan(point, "refinement", stuck=True), state

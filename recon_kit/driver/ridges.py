@@ -27,25 +27,26 @@ def _longest(refinement: Refinement) -> int | None:
     return int(lengths.argmax()) if lengths.any() else None
 
 
-def untested_ridge_end(refinement: Refinement) -> Array | None:
-    """A place (d,) on that parameter's profile likelihood where the emulator's error could hide a mode."""
+def untested_ridge_ends(refinement: Refinement) -> list[Array]:
+    """The places (d,) on that parameter's profile likelihood where the emulator's error could hide a mode."""
     axis = _longest(refinement)
     if axis is None:
-        return None
+        return []
     archive = refinement.archive
     space = archive.problem.space
     # A descent's runs do not count, as they cross the ridge anywhere.
     probes = np.reshape(
         [entry.point[: space.d] for entry in archive.entries if entry.run.descent is None], (-1, space.d)
     )
+    ends = []
     for side in (-1, 1):
         end = _followed(refinement, axis, side)
         if end is None:
             continue
         as_far = probes[side * (probes[:, axis] - end[axis]) > -STRIDE / 2]
         if nearest(archive.problem, end[None], as_far)[0] > SAME_END:
-            return end
-    return None
+            ends.append(end)
+    return ends
 
 
 def _followed(refinement: Refinement, axis: int, side: int) -> Array | None:

@@ -119,9 +119,8 @@ def _evidence(assessment: Assessment) -> str:
 
 def search_check(assessment: Assessment) -> Check:
     remedy = outlook_of_search(assessment, assessment.census, refine=not assessment.refinement.accurate)[1]
-    lead = assessment.ridge_end if assessment.lead is None else assessment.lead
-    if assessment.unseen <= UNSEEN_LIMIT and lead is not None:
-        place = _place(assessment, lead)
+    if assessment.unseen <= UNSEEN_LIMIT and assessment.untried is not None:
+        place = _place(assessment, assessment.untried)
         remedy = f"A fit as good or better may lie at {place}. {_more(assessment.archive.d + 1, assessment)}"
     failed = not assessment.searched
     evidence = _evidence(assessment)

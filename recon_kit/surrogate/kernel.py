@@ -14,7 +14,8 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 
 import numpy as np
-from george.kernels import ExpKernel, ExpSquaredKernel
+from george.kernels import ExpSquaredKernel
+from scipy.spatial.distance import cdist
 from scipy.special import exprel
 
 from ..problem import Array
@@ -83,9 +84,9 @@ class Factors:
 
 
 @cache
-def _unit_kernels(d: int) -> tuple[ExpSquaredKernel, ExpKernel]:
-    """exp(-r^2 / 2) and exp(-sqrt(3) r). george's metric is the squared length."""
-    return ExpSquaredKernel(1.0, ndim=d), ExpKernel(1 / 3, ndim=d)
+def _squared_exponential(d: int) -> ExpSquaredKernel:
+    """exp(-r^2 / 2)."""
+    return ExpSquaredKernel(1.0, ndim=d)
 
 
 class Kernel:
@@ -123,15 +124,14 @@ class Kernel:
 
     def factors(self, z: Array, other: Array | None = None) -> Factors:
         """The parts of k between each z and each `other`, which by default is z again."""
-        squared_exponential, exponential = _unit_kernels(z.shape[1])
         mapped = [z @ self.metric] if other is None else [z @ self.metric, other @ self.metric]
         linear = 1 + (z * self.gain) @ (z if other is None else other).T
-        smooth = squared_exponential.get_value(*mapped)
+        smooth = _squared_exponential(z.shape[1]).get_value(*mapped)
         if not self.roughness:
             return Factors(linear, smooth, 0.0, 0.0)
-        decay = exponential.get_value(*mapped)
-        matern = decay * (1 - np.log(decay + 1e-300))
-        return Factors(linear, smooth, self.roughness * matern, self.roughness * decay)
+        distance = cdist(np.sqrt(3) * mapped[0], np.sqrt(3) * mapped[-1])  # george's Matern would not give the decay
+        decay = self.roughness * np.exp(-distance)
+        return Factors(linear, smooth, decay * (1 + distance), decay)
 
     def __call__(self, z: Array, other: Array | None = None) -> Array:
         return self.factors(z, other).value
