@@ -21,11 +21,13 @@ from .exploration import Exploration
 from .failures import LEAST_REGION
 from .opening import opening
 from .ridges import SAME_END
+from .verdict import calls_to_refine
 
 GOALS = ("posterior", "map", "explore")
 MAP_TOLERANCE = 1e-3  # in -log posterior
 EARLY_MAP_TOLERANCE = 0.02  # before other basins have been looked for
-BATCH_RUNS = 20  # beside the posterior, for each further point that is chosen from one assessment while the end is far
+BATCH_RUNS = 20  # beside the posterior, from which one assessment serves for more than one point
+BATCH_SHARE = 0.25  # of the calls that seem to be needed: the most that are chosen at once
 ROUGHLY_KNOWN = 1.0  # a share
 SAME_POINT = 1e-9
 SUSPICIOUS_STREAK = BROKEN_LATER // 2 + 1  # failures in a row
@@ -277,8 +279,8 @@ def _refine(state: State, assessment: Assessment, pending: Pending) -> Result:
     # With many runs, one more changes the emulator little, so an assessment can serve for several.
     points = [point]
     if refinement.share > SHARE_LIMIT and not len(pending.points):
-        runs_a_point = BATCH_RUNS if refinement.share > 2 * SHARE_LIMIT else 3 * BATCH_RUNS
-        for _ in range(beside_posterior(archive).sum() // runs_a_point):
+        worth = (beside_posterior(archive).sum() / BATCH_RUNS) ** 2  # as an assessment's time grows
+        for _ in range(int(min(worth, BATCH_SHARE * calls_to_refine(refinement)))):
             points.append(refinement.propose(np.array(points)))
     return Plan(point, "refinement"), replace(state, queue=tuple(points[1:]))
 

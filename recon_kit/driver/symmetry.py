@@ -30,16 +30,19 @@ def swaps(problem: Problem) -> list[tuple[list[int], list[int]]]:
         if match := re.fullmatch(r"(.*?)(\d+)(\D*)", name):
             indexed[match[2]][match[1] + "#" + match[3]] = axis
         alike[parameter.low, parameter.high, parameter.log, parameter.unit].append(axis)
+    if len(indexed) == len(parameters):  # they are merely numbered, as b1 to b5
+        indexed.clear()
     found = []
     for one, other in combinations(indexed.values(), 2):
         stems = [stem for stem in one if stem in other]
         if stems and all(_overlap(parameters[one[stem]], parameters[other[stem]]) for stem in stems):
             found.append(([one[stem] for stem in stems], [other[stem] for stem in stems]))
+    by_name = [{*one, *other} for one, other in found]
     for size in sorted({len(group) for group in alike.values()}):
         groups = [group for group in alike.values() if len(group) == size]
         for i, j in combinations(range(size), 2):
             pair = ([group[i] for group in groups], [group[j] for group in groups])
-            if not any({*pair[0], *pair[1]} <= {*first, *second} for first, second in found):
+            if not any(axes >= {*pair[0], *pair[1]} for axes in by_name):
                 found.append(pair)
     return sorted(found, key=lambda pair: -len(pair[0]))
 

@@ -15,6 +15,8 @@ WALKERS = 512
 BURN_IN = 8  # steps, as the walkers start from resampled particles; more if those were inefficient
 INDEPENDENT_SHARE = 0.9  # of the moves
 PATIENCE = (12, 30, 100)  # samples for each effective one, after which the proposal is mended and the chain restarts
+KEPT = 16  # samples for each effective one, beyond which a slow chain is thinned
+LEAST_PLANNED = 4000  # effective samples: a chain needs about as many steps for fewer
 
 
 class _Ensemble(emcee.EnsembleSampler):
@@ -60,23 +62,32 @@ def walk(target: Target, particles: Particles, ess: int, limit: int, rng: np.ran
     state = emcee.State(particles.points[rows], particles.log_p[rows], random_state=seed)
     burn_in = BURN_IN + int(2 / max(particles.efficiency, 0.02))
     state = sampler.run_mcmc(state, burn_in, store=False, skip_initial_state_check=True)
-    steps = max(16, 2 * ess // WALKERS)
-    while True:
-        state = sampler.run_mcmc(state, steps, skip_initial_state_check=True)
-        have = effective_samples(sampler.get_chain()).min()
-        if have >= ess or sampler.iteration >= limit:
-            return Chain(sampler.get_chain(), sampler.get_log_prob(), particles)
-        growth = min(1.1 * ess / max(have, 1) - 1, 2)
-        steps = int(min(growth * sampler.iteration, limit - sampler.iteration)) + 1
+    walking = sampler.sample(state, iterations=None, store=False, skip_initial_state_check=True)
+    kept: list[tuple[Array, Array]] = []
+    stride = 1
+    look = max(16, 2 * ess // WALKERS)
+    for step, state in enumerate(walking, 1):
+        if step % stride == 0:
+            kept.append((state.coords.copy(), state.log_prob.copy()))
+        if len(kept) % 2 == 0 and len(kept) * WALKERS > KEPT * max(ess, LEAST_PLANNED):
+            kept = kept[1::2]
+            stride *= 2
+        if step == look:
+            points, log_p = map(np.array, zip(*kept))
+            have = effective_samples(points).min()
+            if have >= ess or step >= limit:
+                break
+            look = int(min(1.1 * ess / max(have, 1) * step, 3 * step, limit)) + 1
+    return Chain(points, log_p, particles)
 
 
-def run_chain(target: Target, optima: Array, ess: int, rng: np.random.Generator) -> Chain:
-    """Sample `target`, whose modes are among `optima` (n, D)."""
+def run_chain(target: Target, optima: Array, ess: int, rng: np.random.Generator, patient: bool = True) -> Chain:
+    """Sample `target`, whose modes are among `optima` (n, D). Unless it is `patient`, a slow chain is left short."""
     n = int(max(6000, 400 * optima.shape[1]) * target.effort)
     particles = adapt(target, Proposal.around(target, optima, rng, 192), rng, n, range(4, 12), 0.35)
     for patience in PATIENCE:
-        chain = walk(target, particles, ess, patience * max(ess, 4000) // WALKERS, rng)
-        if effective_samples(chain.points).min() >= ess:
+        chain = walk(target, particles, ess, patience * max(ess, LEAST_PLANNED) // WALKERS, rng)
+        if effective_samples(chain.points).min() >= ess or not patient:
             break
         # A slow chain has found what the proposal lacks, so learn from it.
         visited = rng.choice(np.concatenate(chain.points[len(chain.points) // 2 :]), 4 * n)

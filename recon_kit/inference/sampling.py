@@ -16,6 +16,7 @@ from .target import Target
 
 MIN_ESS = 400  # fewer could not be told from a chain that is stuck
 MAX_ESS = 1_000_000
+FAR_OFF = 0.3  # a share
 
 
 def draw_posterior(
@@ -31,7 +32,9 @@ def draw_posterior(
     problem = target.problem
     space = problem.space
     rng = np.random.default_rng(seed)
-    chain = run_chain(target, optima, ess, rng)
+    shares = budget.shares(budget.points) if budget else np.zeros(space.size)
+    # An emulator that is far off has a ragged density, which is slow to sample and not worth it.
+    chain = run_chain(target, optima, ess, rng, patient=bool(shares.max() < FAR_OFF))
     points = chain.points.reshape(-1, space.size)
     effective = effective_samples(chain.points)
     modes = split_modes(points)
@@ -47,7 +50,6 @@ def draw_posterior(
     )
     chains = np.ascontiguousarray(np.moveaxis(space.physical(chain.points), -1, 0))
     particles = space.physical(budget.points if budget else points[:0])
-    shares = budget.shares(budget.points) if budget else np.zeros(space.size)
     quantities = {
         name: Quantity(chains[i], space.physical(peaks)[:, i], particles[:, i], shares[i], effective[i], parameter.unit)
         for i, (name, parameter) in enumerate(problem.parameters.items())

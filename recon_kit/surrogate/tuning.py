@@ -17,7 +17,7 @@ LOG_NUGGET_FACTOR = (0.0, 4.0)  # nuggets are relative to the kernel, which woul
 PRIOR_REACH = 4  # standard deviations, beyond which no hyperparameter goes
 COLD_SHIFTS = (0.0, 1.2, 2.4, 3.6)  # of all log rates: at first they may be off by orders of magnitude
 SMOOTH_START = (-20, -16, 0)  # log roughness, log discount and log nugget factor
-SMALLEST_GAIN = 0.002  # in log likelihood, for each hyperparameter, that is worth a step
+SMALLEST_GAIN = 0.01  # in log likelihood, for each hyperparameter, that is worth a step
 LONGEST_STEP = 1.5  # in prior standard deviations, of at most 2
 
 
