@@ -16,6 +16,7 @@ UNSEEN_LIMIT = 1 / 6  # which four descents reach if they all end alike
 DOUBT = 0.5  # surprises that a poor fit adds: it then takes 7 descents
 SIGNAL_DOUBT = 2.0  # if its residuals are mostly signal: 16 descents
 FAR = 0.3  # a distance: a descent that had less far to go counts for less
+STEERED = 0.5  # the least that a descent counts whose steps were neither foreseen nor enough to learn its slopes
 FLOOR = 0.1  # a poor minimum always counts a little, as a sign that the landscape has many
 STALL = 0.05  # of the stake: a step that promises less is not taken
 PACE = 0.25  # of the stake: a descent that gains less in d + PATIENCE steps is given up
@@ -117,7 +118,11 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     has_arrived = descent.centre != then.best and then.within(1)[descent.centre] and not then.is_lost
     if has_arrived or _is_given_up(trail):
         return descent.centre
-    step = descent.step(max(1.0, STALL * _stake(trail)))
+    tolerance = max(1.0, STALL * _stake(trail))
+    step = descent.step(tolerance)
+    is_short_of_a_fit = then.is_lost or not then.within(1)[descent.centre]
+    if step is None and is_short_of_a_fit and descent.momentum and descent.momentum.gain > tolerance:
+        return descent.momentum  # a rough emulator takes its newest run for a minimum, however steep the slope
     if step is None:  # an exact emulator aims at the very run that has found the optimum
         found = landscape.within(1) & (space.distance(landscape.points, descent.aim[None])[:, 0] < 1e-9)
         return int(found.argmax()) if found.any() else descent.centre
@@ -141,9 +146,10 @@ def _weight(archive: Archive, trail: Trail, end: int) -> float:
         return 0.0
     if end == trail.descent.centre and not archive.within(1)[end]:  # until its slopes are known, it may only seem stuck
         return min(1.0, (len(trail.entries) - 1) / archive.d)
-    return min(
-        1.0, float(archive.problem.space.distance(trail.entries[0].point[None], archive.full[[end]])[0, 0]) / FAR
-    )
+    travelled = min(1.0, archive.problem.space.distance(trail.entries[0].point[None], archive.full[[end]])[0, 0] / FAR)
+    if trail.number and not trail.descent.foreseen:  # the runs of a known basin may have drawn it there
+        return float(travelled * np.clip((len(trail.entries) - 1) / (archive.d + 1), STEERED, 1))
+    return float(travelled)
 
 
 def take_census(

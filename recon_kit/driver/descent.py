@@ -20,6 +20,8 @@ AFTER_OPENING = 2  # times the length of the steps that have measured the slopes
 # best therefore keeps to a short radius, unless its emulator has predicted the last run well.
 ACCURATE = 0.25  # that error, over the run's residuals
 CAUTIOUS_RADIUS = 0.17
+FORESEEN = 0.35  # that error, over the change in output that the step has brought
+ONWARD = 0.5  # of the last step
 GOOD_STEP = 0.5  # of the promised gain, at which the radius grows
 POOR_STEP = 0.1  # at which it shrinks
 WIDENING = 8  # of the radius, when that alone seems to stop a descent
@@ -48,6 +50,8 @@ class Descent:
     achieved: float = 0.0  # the last step's gain, over the one promised
     widenings: int = 0
     warm: Mapping[bool, Tuning] = field(default_factory=dict)  # for the outputs, and for their logarithms
+    momentum: Step | None = None  # if the last step has gained
+    foreseen: bool = True  # whether the emulator has predicted every step's output
 
     @cached_property
     def _fits(self) -> dict[bool, Emulator]:
@@ -94,26 +98,43 @@ class Descent:
     def after(self, archive: Archive, entry: Entry) -> "Descent":
         """With the trust region moved and resized by the result of a step. `archive` holds that `entry`."""
         length = float(archive.problem.space.distance(entry.point[None], self.here)[0, 0])
-        warm = {**self.warm, **{logs: emulator.gp.tuning for logs, emulator in self._fits.items()}}
-        widenings = self.widenings + (length > 1.05 * self.radius)
-        radius = max(self.radius, length)
-        centre = self.centre
+        moved = replace(
+            self,
+            archive=archive,
+            widenings=self.widenings + (length > 1.05 * self.radius),
+            warm={**self.warm, **{logs: emulator.gp.tuning for logs, emulator in self._fits.items()}},
+            momentum=None,
+        )
         if entry.output is None:
-            achieved = -1.0
-            radius = length * (0.8 if archive.failures.chance(entry.point[None])[0] < LIKELY else 0.4)
-        else:
-            achieved = self._achieved(entry)
-            if achieved > GOOD_STEP:
-                radius = min(1.0, max(radius, 3 * length))
-            elif achieved < POOR_STEP and self._surprise(archive, entry, length) > 0.5:
-                radius = 0.4 * length
-            elif achieved < POOR_STEP:  # a near miss of a narrow valley, which teaches the emulator its bend
-                radius = max(0.9 * length, 0.3 * radius)
-            if min(entry.cost, self.cost) > archive.cost.min() and not self._foresaw(archive, entry):
-                radius = min(radius, CAUTIOUS_RADIUS)
-            if entry.cost < self.cost:
-                centre = int(np.searchsorted(archive.times, entry.time))
-        return Descent(archive, centre, radius, self.least_gain, achieved, widenings, warm)
+            may_be_luck = archive.failures.chance(entry.point[None])[0] < LIKELY
+            return replace(moved, achieved=-1.0, radius=length * (0.8 if may_be_luck else 0.4))
+
+        achieved = self._achieved(entry)
+        error, change = self._error_and_change(archive, entry)
+        radius = max(self.radius, length)
+        if achieved > GOOD_STEP:
+            radius = min(1.0, max(radius, 3 * length))
+        elif achieved < POOR_STEP and error > 0.5 * self._possible_change(archive, length):
+            radius = 0.4 * length
+        elif achieved < POOR_STEP:  # a near miss of a narrow valley, which teaches the emulator its bend
+            radius = max(0.9 * length, 0.3 * radius)
+        if min(entry.cost, self.cost) > archive.cost.min() and not error <= ACCURATE * self._misfit(archive, entry):
+            radius = min(radius, CAUTIOUS_RADIUS)
+        moved = replace(moved, achieved=achieved, radius=radius, foreseen=self.foreseen and error < FORESEEN * change)
+        if entry.cost < self.cost:
+            centre = int(np.searchsorted(archive.times, entry.time))
+            return replace(moved, centre=centre, momentum=self._onward(archive, entry))
+        return moved
+
+    def _onward(self, archive: Archive, entry: Entry) -> Step | None:
+        """A part of the step that led to `entry`, once more: the pattern move of Hooke and Jeeves (1961)."""
+        space = archive.problem.space
+        there = entry.point[None, space.slow]
+        point = space.wrap(there + ONWARD * space.offsets(there, self.here[:, space.slow])).clip(0, 1)
+        tried = archive.taken(there)
+        if not archive.problem.prior.allows(point)[0] or nearest(archive.problem, point, tried)[0] < 1e-9:
+            return None
+        return Step(point[0], float(space.distance(point, there)[0, 0]), ONWARD * (self.cost - entry.cost))
 
     def _achieved(self, entry: Entry) -> float:
         """The gain of a run over the one that the emulator had predicted for it, at the centre's error level."""
@@ -126,27 +147,27 @@ class Descent:
         actual = replace(self.target, forward=truth, reduced=None)(there)[0]
         return float(np.nan_to_num((actual - base) / max(predicted - base, 1e-9), nan=-1))
 
-    def _error(self, archive: Archive, entry: Entry) -> float:
-        """The emulator's error at a new run, in error levels."""
+    def _error_and_change(self, archive: Archive, entry: Entry) -> tuple[float, float]:
+        """How far a new run's output is from the emulator's and from the centre's, in error levels."""
         assert entry.output is not None
         slow = entry.point[None, : archive.d]
-        outputs = np.vstack([self.emulator.outputs(slow), entry.output])
-        predicted, actual = archive.observe(outputs, archive.completed(slow.repeat(2, axis=0), self.centre))
-        return float(np.linalg.norm(self.archive.in_levels(predicted[None], actual)))
+        outputs = np.vstack([entry.output, self.emulator.outputs(slow), self.emulator.origin])
+        points = np.vstack([slow, slow, self.here[:, : archive.d]])
+        channels = archive.observe(outputs, archive.completed(points, self.centre))
+        error, change = np.linalg.norm(self.archive.in_levels(channels[1:], channels[0]), axis=1)
+        return float(error), float(change)
 
-    def _foresaw(self, archive: Archive, entry: Entry) -> bool:
+    def _misfit(self, archive: Archive, entry: Entry) -> float:
+        """How far it is from the data."""
         assert entry.output is not None
         channels = archive.observe(entry.output[None], entry.point[None])
-        residuals = self.archive.in_levels(channels, archive.problem.likelihood.target)
-        return bool(self._error(archive, entry) <= ACCURATE * np.linalg.norm(residuals))
+        return float(np.linalg.norm(self.archive.in_levels(channels, archive.problem.likelihood.target)))
 
-    def _surprise(self, archive: Archive, entry: Entry, length: float) -> float:
-        """That error over the change in output that so long a step can bring."""
-        error = self._error(archive, entry)
+    def _possible_change(self, archive: Archive, length: float) -> float:
+        """How much so long a step can change the output."""
         close = archive.problem.space.distance(archive.points, self.here)[:, 0] <= 1.5 * length
         seen = archive.apart(self.centre)[close].max() * np.median(archive.scale / self.archive.scale)
-        expected = 0.5 * np.linalg.norm(self.emulator.slopes(self.here[:, : archive.d])) * length
-        return float(error / max(seen, expected, 1e-300))
+        return float(max(seen, 0.5 * np.linalg.norm(self.emulator.slopes(self.here[:, : archive.d])) * length))
 
     def step(self, tolerance: float) -> Step | None:
         """The next step, unless it promises less than `tolerance`."""
