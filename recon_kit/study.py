@@ -1,12 +1,10 @@
 """A problem and the journal of its simulator's runs."""
 
-import math
-import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from numbers import Real
 from os import PathLike
@@ -15,7 +13,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from .driver.pilot import Fit, Pilot
-from .driver.progress import Basin
 from .driver.results import Surrogate
 from .inference import Check, Posterior
 from .problem import Problem, single_threaded
@@ -33,48 +30,12 @@ from .runs.records import Level, Params, Run
 from .runs.recovery import Recovery
 from .runs.repeats import Repeats
 from .runs.workers import Pool
+from .status import CHECKING, Status, StatusBar
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
 CONFIRM = "call run, or ask and tell, which repeats one of them"
-
-
-@dataclass(frozen=True)
-class Status:
-    """How far a study has come. `error` is the surrogate's, and the run stops once it is under `limit`."""
-
-    calls: int
-    failures: int
-    stage: str
-    error: float
-    limit: float
-    estimates: Mapping[str, tuple[float, float, float]]  # provisional 16, 50 and 84 % quantiles
-    basins: Sequence[Basin] = ()  # where the descents ended, best first
-    remaining: int | None = None  # about how many more calls the goal takes, if that can be told
-    advice: str = ""  # what is missing
-    repeats: int = 0  # calls of this Study outside the budget, to check the model
-    coarse_calls: int = 0  # of a coarse model; the other counts are of the fine one
-    coarse_spent: float = 0.0  # what those have cost, in fine calls
-    coarse_bias: float | None = None  # once done, by how many sd the coarse model alone would have been off
-    coarse: str = ""  # that in words, or why it was dropped
-
-    @property
-    def spent(self) -> float:
-        """Of the budget."""
-        return self.calls + self.coarse_spent
-
-    def __str__(self) -> str:
-        parts = [self.stage]
-        if np.isfinite(self.error):
-            parts.append(f"surrogate error {self.error:.2g} (limit {self.limit:g})")
-        if self.failures:
-            parts.append(f"{self.failures} failed")
-        if self.repeats:
-            parts.append(f"{self.repeats} repeated to check the model")
-        if self.coarse_calls:
-            parts.append(f"{self.calls} fine and {self.coarse_calls} coarse calls")
-        return ". ".join(filter(None, [", ".join(parts), self.coarse.removesuffix(".")]))
 
 
 class Study(Displayed):
@@ -351,24 +312,9 @@ class Study(Displayed):
         if not progress:
             yield lambda: None
             return
-        from tqdm import tqdm
-
-        calls = math.ceil(self.status.spent)
-        layout = "{n}/{total} calls |{bar:20}| {elapsed} {desc}"
-        with tqdm(total=max(budget, calls), initial=calls, bar_format=layout, file=sys.stdout, mininterval=1) as bar:
-
-            def report() -> None:
-                status = self.status
-                spent = math.ceil(status.spent)
-                bar.total = max(budget, spent)
-                bar.set_description_str(str(status), refresh=self._repeats.under_way)
-                bar.update(spent - bar.n)
-
-            yield report
-            ending = self.status.stage if self.done else f"NOT CONVERGED. {self._missing()}"
-            if self.status.coarse:
-                ending = f"{ending.removesuffix('.')}. {self.status.coarse}"
-            bar.set_description_str(ending)
+        with closing(StatusBar(self.status, budget)) as bar:
+            yield lambda: bar.show(self.status)
+            bar.conclude(self.done, self.status)
 
     # Results
 
@@ -379,21 +325,12 @@ class Study(Displayed):
         failures = sum(bool(self._ledger.failure(run)) for run in runs)
         status = Status(len(runs), failures, repeats=self._repeats.count, **vars(self._pilot.progress))
         if coarse := [run for run in self.journal.finished if run.level == "coarse" and run.status != "pending"]:
-            status = replace(status, coarse_calls=len(coarse), coarse_spent=self._coarse.spent(coarse))
-            if "budget above" in status.advice:
-                status = replace(
-                    status, advice=f"{status.advice} Add {math.ceil(status.coarse_spent)} for the coarse runs."
-                )
+            status = status.with_coarse(len(coarse), self._coarse.spent(coarse))
         if self._repeats.under_way:
-            return replace(status, stage="checking the model")
+            return replace(status, stage=CHECKING)
         if doubt := self._ledger.doubt():
             return replace(status, stage="not confirmed", remaining=0, advice=f"{doubt}: {CONFIRM}.")
         return status
-
-    def _missing(self) -> str:
-        """What keeps a study that is not done from its goal."""
-        status = self.status
-        return status.advice or f"Its stage is: {status.stage}."
 
     @property
     def runs(self) -> "DataFrame":
@@ -456,7 +393,7 @@ class Study(Displayed):
         if self._running or (self.status.spent and self.done):
             parts[0] += f" Status: {self.status}."
         elif self.status.spent:
-            parts.append(f"Not converged. {self._missing()}")
+            parts.append(f"Not converged. {self.status.missing}")
         with suppress(RuntimeError):  # no run has succeeded yet
             best = self.best
             parts.append([["", *best], ["best run", *(f"{value:.6g}" for value in best.values())]])

@@ -9,7 +9,7 @@ from ..problem import Array
 from ..surrogate import Emulator, fit_emulator
 from .archive import Archive
 from .emulators import prior_runs
-from .refinement import variance_removed
+from .refinement import mean_variance_removed
 
 ERROR_LIMIT = 0.05  # error levels, over all channels: it can move a posterior by no more standard deviations
 RELATIVE_LIMIT = 0.01  # of the output's spread, for data that are too noisy to ask for any accuracy
@@ -62,12 +62,9 @@ class Exploration:
 
     def propose(self, pending: Array) -> Array:
         """The point (d,) whose run most lowers the variance over the prior, given the `pending` runs."""
-        gp = self.emulator.gp
-        gains = np.zeros(len(self.points))
-        covariances = self.emulator.covariances_after(pending, self.points)
-        for covariance, amplitude, nugget in zip(covariances, gp.amplitudes + 1e-100, gp.nuggets):
-            if self.tested:
-                gains += amplitude * variance_removed((covariance**2).sum(axis=0), covariance, nugget)
-            else:  # the largest variance lies at the edges, which the test needs
-                gains += amplitude * np.diag(covariance)
+        if self.tested:
+            gains = mean_variance_removed(self.emulator, pending, self.points, np.ones(len(self.points)))
+        else:  # the largest variance lies at the edges, which the test needs
+            variances = np.einsum("bii->bi", self.emulator.covariances_after(pending, self.points))
+            gains = (self.emulator.gp.amplitudes + 1e-100) @ variances
         return self.points[np.argmax(gains * (1.001 - self.archive.failures.chance(self.points)))]

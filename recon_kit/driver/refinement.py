@@ -237,7 +237,8 @@ class Refinement:
         """How much a run at each candidate would lower the variances of the worst statistics, (m,)."""
         n = len(self.points)
         if self.accurate and self.gaps_are_open:
-            return self._gains_in_gaps(pending)
+            assert self.target.gaps is not None
+            return mean_variance_removed(self.target.gaps, pending, self.candidates, self.weights)
         covariances = self.emulator.covariances_after(pending, self.candidates) if len(pending) else self._covariances
         loads, variances = self._statistics
         worst = np.argsort(-variances)[:WORST_STATISTICS]
@@ -248,19 +249,7 @@ class Refinement:
             everywhere = self.weights @ covariance[:n] ** 2
             squares = (((loads[:, None] * pull.T[:64]).reshape(-1, n) @ covariance[:n]) ** 2).sum(axis=0)
             squares += 2 * self._misfit_weight**2 * self.added_misfit * power * everywhere
-            gains += variance_removed(squares, covariance, nugget)
-        return gains
-
-    def _gains_in_gaps(self, pending: Array) -> Array:
-        """The same for the mean variance of the outputs that have no datum."""
-        assert self.target.gaps is not None
-        gp = self.target.gaps.gp
-        covariances = self.target.gaps.covariances_after(pending, self.candidates)
-        gains = np.zeros(len(self.candidates))
-        for covariance, amplitude, nugget in zip(covariances, gp.amplitudes, gp.nuggets):
-            gains += amplitude * variance_removed(
-                self.weights @ covariance[: len(self.points)] ** 2, covariance, nugget
-            )
+            gains += _variance_removed(squares, covariance, nugget)
         return gains
 
     def propose(self, pending: Array) -> Array:
@@ -282,10 +271,22 @@ class Refinement:
         return self.candidates[np.argmax(gains * (1.001 - chance))]
 
 
-def variance_removed(squares: Array, covariance: Array, nugget: float) -> Array:
+def _variance_removed(squares: Array, covariance: Array, nugget: float) -> Array:
     """What a run at each of m points takes off a variance, given its squared covariances (m,) with that quantity."""
     variance = np.maximum(np.diag(covariance), 0)
     return squares / (variance + nugget + 1e-9 * variance.max() + 1e-300)
+
+
+def mean_variance_removed(emulator: Emulator, pending: Array, points: Array, weights: Array) -> Array:
+    """What a run at each of the points (m, d) takes off the output's variance, as `weights` (n,) average it.
+
+    Those belong to the first n points.
+    """
+    gp = emulator.gp
+    gains = np.zeros(len(points))
+    for covariance, amplitude, nugget in zip(emulator.covariances_after(pending, points), gp.amplitudes, gp.nuggets):
+        gains += (amplitude + 1e-100) * _variance_removed(weights @ covariance[: len(weights)] ** 2, covariance, nugget)
+    return gains
 
 
 def _variances(points: Array, weights: Array) -> Array:

@@ -4,6 +4,7 @@ A failure means that the samples may not be the posterior. A caution means that 
 deserves a second look.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import compress, product
@@ -110,9 +111,12 @@ def residual_checks(misfits: list[Misfit]) -> list[Check]:
     def check(name: str, statistic: str, finding: Any, advice: str) -> Check:
         values = np.array([getattr(misfit, statistic) for misfit in misfits])
         limits = np.array([getattr(misfit, f"{statistic}_limit") for misfit in misfits])
-        findings = [finding(misfit) + (f" in {misfit.dataset}" if misfit.dataset else "") for misfit in misfits]
+        places = defaultdict(list)
+        for misfit in compress(misfits, values > limits):
+            places[finding(misfit)].append(misfit.dataset)
+        findings = [f"{words} in {' and '.join(names)}" if any(names) else words for words, names in places.items()]
         worst = np.argmax(values / limits)
-        return Check.of(name, values[worst], limits[worst], f"{'; '.join(compress(findings, values > limits))}{advice}")
+        return Check.of(name, values[worst], limits[worst], f"{'; '.join(findings)}{advice}")
 
     return [
         check(

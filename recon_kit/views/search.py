@@ -6,7 +6,8 @@ import numpy as np
 from pandas import DataFrame
 
 from ..problem.display import Table
-from ..study import Status, Study
+from ..status import Status
+from ..study import Study
 from .canvas import BLUE, GREEN, GREY, VERMILION
 
 MAX_BASINS = 6  # that are numbered or listed: a rugged landscape has dozens

@@ -43,6 +43,16 @@ def test_a_seven_dimensional_normal_keeps_its_variance():
     assert post.log_evidence == pytest.approx(-7 * np.log(16), abs=0.05)
 
 
+def test_a_slow_chain_is_thinned_and_stays_right(monkeypatch):
+    monkeypatch.setattr("recon_kit.inference.chain.INDEPENDENT_SHARE", 1e-9)
+    names = "abcdefghij"
+    problem = rk.Problem(dict.fromkeys(names, (-8, 8)), np.zeros(10), rk.Gaussian(1))
+    post = rk.sample(problem, lambda p: np.hstack([p[name] for name in names]), ess=4000, vectorized=True)
+    assert post.converged
+    assert len(post.samples) < 17 * 4000
+    np.testing.assert_allclose(post.samples.cov(), np.eye(10), atol=0.08)
+
+
 @pytest.mark.parametrize("name", ["mgh17_noisy_0", "MGH17"])
 def test_the_exact_model_is_right_out_to_the_tails_of_a_ridge(name):
     case = posterior_case(name)

@@ -14,7 +14,8 @@ from IPython import get_ipython
 
 from ...inference.posterior import Posterior
 from ...problem.display import Card
-from ...study import Status, Study
+from ...status import Status
+from ...study import Study
 from ..canvas import BLUE, DRAWING, GREEN, ORANGE, VERMILION, Figure, caption
 from ..comparison import compare_output
 from ..curves import draw_data

@@ -10,7 +10,8 @@ from ...driver.results import Surrogate
 from ...inference.posterior import Posterior
 from ...problem import Problem
 from ...runs.records import Output
-from ...study import Status, Study
+from ...status import Status
+from ...study import Study
 from ..comparison import Comparison, compare_output
 from ..search import counted
 
