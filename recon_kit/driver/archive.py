@@ -305,7 +305,7 @@ def _scored(problem: Problem, observer: Observer, entries: list[Entry]) -> list[
     result = list(entries)
     if len(inside):
         for i, point, cost in zip(inside, *in_blocks(score, observer.size, inside)):
-            result[i] = replace(entries[i], point=point, cost=float(cost))
+            result[i] = replace(entries[i], point=point, cost=round(float(cost), 9))
     return result
 
 

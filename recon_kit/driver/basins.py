@@ -120,9 +120,10 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
         return descent.centre
     tolerance = max(1.0, STALL * _stake(trail))
     step = descent.step(tolerance)
-    is_short_of_a_fit = then.is_lost or not then.within(1)[descent.centre]
-    if step is None and is_short_of_a_fit and descent.momentum and descent.momentum.gain > tolerance:
-        return descent.momentum  # a rough emulator takes its newest run for a minimum, however steep the slope
+    # A poor emulator takes its newest run for a minimum, however steep the slope that has led there.
+    is_doubtful = step is None and not descent.foreseen and (then.is_lost or not then.within(1)[descent.centre])
+    if is_doubtful and (onward := descent.onward(tolerance)):
+        return onward
     if step is None:  # an exact emulator aims at the very run that has found the optimum
         found = landscape.within(1) & (space.distance(landscape.points, descent.aim[None])[:, 0] < 1e-9)
         return int(found.argmax()) if found.any() else descent.centre

@@ -123,10 +123,10 @@ class Descent:
         moved = replace(moved, achieved=achieved, radius=radius, foreseen=self.foreseen and error < FORESEEN * change)
         if entry.cost < self.cost:
             centre = int(np.searchsorted(archive.times, entry.time))
-            return replace(moved, centre=centre, momentum=self._onward(archive, entry))
+            return replace(moved, centre=centre, momentum=self._pattern_move(archive, entry))
         return moved
 
-    def _onward(self, archive: Archive, entry: Entry) -> Step | None:
+    def _pattern_move(self, archive: Archive, entry: Entry) -> Step | None:
         """A part of the step that led to `entry`, once more: the pattern move of Hooke and Jeeves (1961)."""
         space = archive.problem.space
         there = entry.point[None, space.slow]
@@ -179,6 +179,11 @@ class Descent:
         if not step.gain >= tolerance or known or self.archive.failures.chance(point)[0] == 1:
             return None
         return step
+
+    def onward(self, tolerance: float) -> Step | None:
+        """The last step's continuation, if that promises more than `tolerance` while the emulator sees nothing."""
+        promising = self.momentum is not None and self.momentum.gain > tolerance > self._step.gain
+        return self.momentum if promising else None
 
     @property
     def aim(self) -> Array:

@@ -15,7 +15,7 @@ WILD = 1e3  # an output this many times further off than its fellows would drown
 MAX_OBSERVATIONS = 400  # values and derivatives in one fit, whose time grows with their cube
 MAX_POSTERIOR_RUNS = 300
 MAX_SURVEY_RUNS = 120
-GAP_CAUTION = 4  # on a variance that only leaving runs out has tested
+GAP_CAUTION = 16  # on a variance that only leaving runs out has tested; at 4, one forecast in eight was 0.5 sd off
 GAP_LEVEL = 1e-3  # of an output's range among the runs: stands in for its error level
 
 

@@ -125,7 +125,8 @@ class Survey:
         far = spread_out(landscape.problem, self.runs.points, FAR_RUNS + 1, gap=2 * NEW_PLACE)
         if len(far) <= FAR_RUNS or np.isfinite(self._untested_sides).any() or self.emulator.gp.dof < FAR_RUNS:
             return 1.0
-        return float(self._walks[1].mean())
+        blind = self._walks[1]
+        return float(blind.any() if landscape.is_lost else blind.mean())  # a lost fit's rival may be just there
 
     def _beyond_a_hill(self, points: Array) -> Array:
         """Which points (n, d) the emulator parts from the nearest good place by a hill."""
@@ -189,12 +190,14 @@ class Survey:
             score[self._novelty(draws, pending) < 0.02] = -np.inf
             alike = draws[np.argsort(-score)[:20]]
             return alike[np.argmin(self._excess(alike))]
+        low, high = self._untested_sides
+        sides = ((draws < low) | (draws > high)).sum(axis=1)
         if landscape.is_lost:
-            return draws[np.argmax(self._novelty(draws[:5], pending))]
+            few = draws[np.argsort(sides == 0, kind="stable")[:5]]
+            return few[np.argmax(self._novelty(few, pending))]
         stops, blind = self._walks
         stops = stops[blind, : landscape.d]
         if len(stops) and (novelty := self._novelty(stops, pending)).max() > NEW_PLACE:
             distance, error = self._margin(stops)
             return stops[np.argmin(np.where(novelty >= max(np.median(novelty), NEW_PLACE), distance / error, np.inf))]
-        low, high = self._untested_sides
-        return draws[np.argmax((1 + ((draws < low) | (draws > high)).sum(axis=1)) * self._novelty(draws, pending))]
+        return draws[np.argmax((1 + sides) * self._novelty(draws, pending))]

@@ -29,6 +29,13 @@ def test_descents_that_known_runs_have_steered_do_not_end_the_search(seed):
     assert not study.done
 
 
+@pytest.mark.parametrize("key", ["ringdown", "transit.2"])
+def test_the_far_runs_of_a_clean_simulator_are_not_taken_for_noise(key):
+    study, model = study_of(key)
+    study.run(model, 150, progress=False)
+    assert assess(study).emulator.gp.noise == 0
+
+
 def test_the_far_end_of_a_ridge_must_be_run():
     example = rk.examples.tutorial()
     study = rk.Study(example.problem, None).run(example.model, 80, progress=False)

@@ -125,15 +125,6 @@ def test_simulator_noise_is_found_without_repeats(noise):
     assert fit_gp(FRAME, points, rng.normal(100 * curves(points), noise)).noise == pytest.approx(noise, rel=0.5)
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_the_small_components_of_a_smooth_function_are_not_noise(seed):
-    rng = np.random.default_rng(seed)
-    points = rng.uniform(-1, 1, (60, 3)) * np.geomspace(0.02, 1, 60)[:, None]
-    t = np.linspace(0, 4, 160)
-    waves = 20 * np.exp(points[:, :1] - t / 2) * np.cos((30 + 20 * points[:, 1:2]) * t + points[:, 2:])
-    assert fit_gp(FRAME, points, waves).noise == 0
-
-
 def test_a_fit_survives_when_the_fast_svd_does_not_converge(monkeypatch):
     def fragile(matrix, lapack_driver="gesdd", **options):
         if lapack_driver == "gesdd":
