@@ -48,10 +48,12 @@ def draw_posterior(
         *chain_checks(problem, points, modes, effective.min(), ess),
         *residual_checks(misfits(problem, target.channels(peaks[:1])[0], typical)),
     )
-    chains = np.ascontiguousarray(np.moveaxis(space.physical(chain.points), -1, 0))
-    particles = space.physical(budget.points if budget else points[:0])
+    turns = np.floor(np.median(points, axis=0)) * space.periodic  # that bring each median within its bounds
+    chains = np.ascontiguousarray(np.moveaxis(space.physical(chain.points - turns), -1, 0))
+    particles = space.physical((budget.points if budget else points[:0]) - turns)
+    maps = space.physical(peaks - turns)
     quantities = {
-        name: Quantity(chains[i], space.physical(peaks)[:, i], particles[:, i], shares[i], effective[i], parameter.unit)
+        name: Quantity(chains[i], maps[:, i], particles[:, i], shares[i], effective[i], parameter.unit)
         for i, (name, parameter) in enumerate(problem.parameters.items())
     }
     log_evidence, error = evidence(target, chain.particles, rng)
