@@ -15,6 +15,7 @@ WALKERS = 512
 BURN_IN = 8  # steps, as the walkers start from resampled particles; more if those were inefficient
 INDEPENDENT_SHARE = 0.9  # of the moves
 PATIENCE = (12, 30, 100)  # samples for each effective one, after which the proposal is mended and the chain restarts
+MOST_VISITED = 24_000  # points that a mended proposal is fitted to, as its components multiply their memory
 KEPT = 16  # samples for each effective one, beyond which a slow chain is thinned
 LEAST_PLANNED = 4000  # effective samples: a chain needs about as many steps for fewer
 
@@ -90,7 +91,7 @@ def run_chain(target: Target, optima: Array, ess: int, rng: np.random.Generator,
         if effective_samples(chain.points).min() >= ess or not patient:
             break
         # A slow chain has found what the proposal lacks, so learn from it.
-        visited = rng.choice(np.concatenate(chain.points[len(chain.points) // 2 :]), 4 * n)
+        visited = rng.choice(np.concatenate(chain.points[len(chain.points) // 2 :]), min(4 * n, MOST_VISITED))
         lacking = Mixture(visited, np.ones(len(visited)), rng, 32)
         old = particles.proposal
         particles = Particles.draw(target, Proposal([*old.mixtures, lacking], np.append(old.shares, 3) / 4), 4 * n, rng)

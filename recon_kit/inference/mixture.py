@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 from scipy.special import gammaln
 
-from ..problem import Array, thin_svd
+from ..problem import Array, in_blocks, thin_svd
 
 MAX_BENDING_AXES = 6  # the longest ones, on which the others may depend
 EM_STEPS = 8
@@ -134,6 +134,9 @@ class Mixture:
 
     def log_density(self, points: Array) -> Array:
         """(n,)."""
+        return in_blocks(self._log_density, self._means.size, points)
+
+    def _log_density(self, points: Array) -> Array:
         white = self._whiten(self._map.straighten(points))
         dof = self._dof[:, None]
         terms = (dof + points.shape[1]) / 2 * np.log1p(np.einsum("kin,kin->kn", white, white) / dof)
