@@ -305,6 +305,7 @@ def _scored(problem: Problem, observer: Observer, entries: list[Entry]) -> list[
     result = list(entries)
     if len(inside):
         for i, point, cost in zip(inside, *in_blocks(score, observer.size, inside)):
+            # Rounded, since a reopened journal scores its runs in other batches, whose last digits differ.
             result[i] = replace(entries[i], point=point, cost=round(float(cost), 9))
     return result
 

@@ -115,13 +115,14 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     descent = trail.descent
     space = landscape.problem.space
     then = descent.archive
-    has_arrived = descent.centre != then.best and then.within(1)[descent.centre] and not then.is_lost
+    fits = then.within(1)[descent.centre] and not then.is_lost
+    has_arrived = fits and descent.centre != then.best
     if has_arrived or _is_given_up(trail):
         return descent.centre
     tolerance = max(1.0, STALL * _stake(trail))
     step = descent.step(tolerance)
     # A poor emulator takes its newest run for a minimum, however steep the slope that has led there.
-    is_doubtful = step is None and not descent.foreseen and (then.is_lost or not then.within(1)[descent.centre])
+    is_doubtful = step is None and not descent.foreseen and not fits
     if is_doubtful and (onward := descent.onward(tolerance)):
         return onward
     if step is None:  # an exact emulator aims at the very run that has found the optimum

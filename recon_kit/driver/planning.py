@@ -28,7 +28,7 @@ MAP_TOLERANCE = 1e-3  # in -log posterior
 EARLY_MAP_TOLERANCE = 0.02  # before other basins have been looked for
 BATCH_RUNS = 20  # beside the posterior, from which one assessment serves for more than one point
 BATCH_SHARE = 0.25  # of the calls that seem to be needed: the most that are chosen at once
-ROUGHLY_KNOWN = 1.0  # a share
+ROUGHLY_KNOWN = 1.0  # a share, below which the posterior is known well enough for spare workers to follow its leads
 SAME_POINT = 1e-9
 SUSPICIOUS_STREAK = BROKEN_LATER // 2 + 1  # failures in a row
 

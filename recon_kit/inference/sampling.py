@@ -16,7 +16,7 @@ from .target import Target
 
 MIN_ESS = 400  # fewer could not be told from a chain that is stuck
 MAX_ESS = 1_000_000
-FAR_OFF = 0.3  # a share
+FAR_OFF = 0.3  # a share, ten times the limit, from which a slow chain is left short
 
 
 def draw_posterior(
@@ -48,7 +48,8 @@ def draw_posterior(
         *chain_checks(problem, points, modes, effective.min(), ess),
         *residual_checks(misfits(problem, target.channels(peaks[:1])[0], typical)),
     )
-    turns = np.floor(np.median(points, axis=0)) * space.periodic  # that bring each median within its bounds
+    turns = np.zeros(space.size)  # whole periods, which bring each periodic median within its bounds
+    turns[space.periodic] = np.floor(np.median(points[:, space.periodic], axis=0))
     chains = np.ascontiguousarray(np.moveaxis(space.physical(chain.points - turns), -1, 0))
     particles = space.physical((budget.points if budget else points[:0]) - turns)
     maps = space.physical(peaks - turns)

@@ -13,7 +13,7 @@ from .tuning import Tuning, tune
 NEGLIGIBLE = 1e-3  # outputs come in units of the error level, so a smaller component cannot matter
 RUNS_TO_SEE_NOISE = 5  # beyond the number of inputs
 NEAREST = 18  # runs beyond those of a trend, in whose outputs a floor of noise is looked for
-LEVEL = 5  # the factor by which sizes may fall along such a floor
+FLOOR_RATIO = 5  # the factor by which sizes may fall along such a floor
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ class Components:
         bends = self.scores[rows] - regressors @ np.linalg.lstsq(regressors, self.scores[rows])[0]
         sizes = thin_svd(bends)[1][: len(rows) - d - 1]
         third = len(sizes) // 3
-        return bool((sizes[: len(sizes) - third] < LEVEL * sizes[third:]).any())
+        return bool((sizes[: len(sizes) - third] < FLOOR_RATIO * sizes[third:]).any())
 
     def _relates_neighbours(self, tuning: Tuning) -> bool:
         """A kernel under which even the nearest runs are unrelated is noise by another name."""
