@@ -222,6 +222,15 @@ class Archive:
         sigma = self.problem.likelihood.sigma(channels, self.full[[self.best], self.problem.space.error])
         return np.broadcast_to(sigma[0], channels.shape[1:])
 
+    @cached_property
+    def variation(self) -> float:
+        """How far the data are from each data set's mean, in error levels."""
+        likelihood = self.problem.likelihood
+        means = np.zeros(len(likelihood.target))
+        for part in likelihood.parts.values():
+            means[part.channels] = part.likelihood.target[part.likelihood.observed].mean()
+        return float(np.linalg.norm(self.in_levels(means[None], likelihood.target)))
+
     def in_levels(self, channels: Array, centre: Array) -> Array:
         """Channels (n, C) less `centre` (C,), where there are data and in error levels: (n, K)."""
         return (differences(self.problem, channels, centre) / self.scale)[:, self.problem.likelihood.observed]

@@ -10,18 +10,34 @@ import numpy as np
 from ..problem import Array, Problem
 from ..runs.records import Run
 from ..surrogate import Emulator
-from .archive import Archive
+from .archive import Archive, nearest
 from .basins import UNSEEN_LIMIT, Census, fate, take_census
 from .calibration import calibrated_emulator
 from .derivatives import distrusted
 from .descent import Step, Trail, trails
 from .emulators import beside_posterior
 from .exploration import Exploration
+from .neighbourhood import APART, doubtful_neighbours
 from .refinement import Refinement
 from .ridges import untested_ridge_ends
 from .survey import Survey
 
 KNOWN_PARTICLES = 200  # that stand for the posterior among the places that fit
+
+
+@dataclass(frozen=True)
+class Lead:
+    """A place (d,) where a further mode may lie."""
+
+    point: Array
+    needs_descent: bool  # else one run will do
+
+
+def probes_around(refinement: Refinement, rng: np.random.Generator) -> list[Array]:
+    """The places (d,) at the far ends of a posterior's ridge and in its neighbourhood that need a run each."""
+    if not refinement.accurate:
+        return []
+    return [*untested_ridge_ends(refinement), *doubtful_neighbours(refinement, rng)]
 
 
 @dataclass(frozen=True)
@@ -154,22 +170,24 @@ class Assessment:
         known = np.vstack([refinement.optima, heaviest])[:, : self.archive.d]
         return replace(self.survey, good=np.vstack([self.survey.good, known]))
 
-    def lead(self, pending: Array) -> Array | None:
-        """A place (d,) from which a descent must set out before the search may end, beside `pending` runs (p, d)."""
-        return None if self.local else self._informed_survey.lead(self.starts, pending, self.census.modes)
+    @cached_property
+    def probes(self) -> list[Array]:
+        """Places (d,) around the posterior that need one run each, once the posterior itself is known."""
+        return [] if self.local else probes_around(self.refinement, self._rng(2))
+
+    def lead(self, pending: Array) -> Lead | None:
+        """What must be tried before the search may end, beside `pending` runs (p, d)."""
+        if self.local:
+            return None
+        if (start := self._informed_survey.lead(self.starts, pending, self.census.modes)) is not None:
+            return Lead(start, needs_descent=True)
+        free = (probe for probe in self.probes if nearest(self.problem, probe[None], pending)[0] > APART)
+        return next((Lead(probe, needs_descent=False) for probe in free), None)
 
     @cached_property
-    def ridge_ends(self) -> list[Array]:
-        """Places (d,) far along the posterior's ridge that need one run each, once the posterior itself is known."""
-        if self.local or not self.refinement.accurate:
-            return []
-        return untested_ridge_ends(self.refinement)
-
-    @cached_property
-    def untried(self) -> Array | None:
-        """The first of either."""
-        lead = self.lead(self.starts[:0])
-        return next(iter(self.ridge_ends), None) if lead is None else lead
+    def untried(self) -> Lead | None:
+        """The same if no run is pending."""
+        return self.lead(self.starts[:0])
 
     @cached_property
     def unseen(self) -> float:

@@ -49,11 +49,7 @@ class Correction:
     @cached_property
     def plausible_bias(self) -> float:
         """In error levels."""
-        likelihood = self.twins.problem.likelihood
-        means = np.zeros(len(likelihood.target))
-        for part in likelihood.parts.values():
-            means[part.channels] = part.likelihood.target[part.likelihood.observed].mean()
-        return PLAUSIBLE_BIAS * float(np.linalg.norm(self.residuals(means[None])))
+        return PLAUSIBLE_BIAS * self.twins.variation
 
     @cached_property
     def _runs(self) -> TrainingSet:

@@ -14,7 +14,7 @@ from ..runs.outputs import failure
 from ..runs.records import BROKEN_LATER, Level, Run
 from ..surrogate import Emulator, error_of, summed
 from .archive import FAIR, Archive, Entry, nearest
-from .assessment import Assessment
+from .assessment import Assessment, probes_around
 from .basins import Census
 from .calibration import LEAST_DOF, calibrated_emulator
 from .correction import Correction
@@ -22,7 +22,6 @@ from .failures import LEAST_REGION
 from .planning import SAME_POINT
 from .pursuit import Errand, Pursuit, Slope
 from .refinement import Refinement
-from .ridges import untested_ridge_ends
 from .smoothing import runs_needed, smooth_emulator, spaced_rows
 
 RIDGE = 0.01  # leaves the leverage large but finite in a direction that no run has probed
@@ -205,8 +204,8 @@ class Levels:
             failed = coarse.failures.points
             yield Errand(failed[nearest(coarse.problem, failed, coarse.points).argmax()], "fine")
         if self.correction and not self.correction.missing and not search.local and self.guided.refinement.accurate:
-            for end in untested_ridge_ends(replace(self.guided.refinement, archive=self.corrected)):
-                yield Errand(end, "coarse")
+            for probe in probes_around(replace(self.guided.refinement, archive=self.corrected), self._rng()):
+                yield Errand(probe, "coarse")
 
     @cached_property
     def searched(self) -> bool:

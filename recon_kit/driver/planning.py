@@ -20,7 +20,6 @@ from .emulators import beside_posterior
 from .exploration import Exploration
 from .failures import LEAST_REGION
 from .opening import opening
-from .ridges import SAME_END
 from .verdict import calls_to_refine
 
 GOALS = ("posterior", "map", "explore")
@@ -252,13 +251,10 @@ def _polish(state: State, assessment: Assessment, pending: Pending, least_gain: 
 
 def follow_up(assessment: Assessment, pending: Pending) -> Plan | None:
     """A run where the posterior points to a further mode."""
-    archive = assessment.archive
-    if (lead := assessment.lead(pending.points)) is not None:
-        return Plan(lead, "other basins", new_number(archive, pending))
-    for end in assessment.ridge_ends:
-        if nearest(archive.problem, end[None], pending.points)[0] > SAME_END:
-            return Plan(end, "other basins")
-    return None
+    lead = assessment.lead(pending.points)
+    if lead is None:
+        return None
+    return Plan(lead.point, "other basins", new_number(assessment.archive, pending) if lead.needs_descent else None)
 
 
 def _refine(state: State, assessment: Assessment, pending: Pending) -> Result:

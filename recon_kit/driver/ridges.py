@@ -6,8 +6,8 @@ from ..inference import cost_range, holding, minimize
 from ..inference.proposal import BOX_CURVATURE
 from ..problem import Array
 from .archive import nearest
+from .chart import SIGMAS
 from .refinement import Refinement
-from .survey import SIGMAS
 
 NARROW = 5  # a parameter's sd over the one that it would have if the others were known: from there it is on a ridge
 STRIDE = 0.05  # of a parameter's range

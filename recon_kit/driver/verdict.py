@@ -120,8 +120,8 @@ def _evidence(assessment: Assessment) -> str:
 def search_check(assessment: Assessment) -> Check:
     remedy = outlook_of_search(assessment, assessment.census, refine=not assessment.refinement.accurate)[1]
     if assessment.unseen <= UNSEEN_LIMIT and assessment.untried is not None:
-        place = _place(assessment, assessment.untried)
-        remedy = f"A fit as good or better may lie at {place}. {_more(assessment.archive.d + 1, assessment)}"
+        place = _place(assessment, assessment.untried.point)
+        remedy = f"A fit as good or better may lie near {place}. {_more(assessment.archive.d + 1, assessment)}"
     failed = not assessment.searched
     evidence = _evidence(assessment)
     return Check.of("search for other modes", assessment.unseen, UNSEEN_LIMIT, remedy, "fail", failed, evidence)

@@ -44,7 +44,7 @@ def test_the_far_end_of_a_ridge_must_be_run():
     before = assess(study, study.journal.finished[:-1])
     assert before.refinement.settled
     assert not before.converged
-    assert study.problem.to_unit(last.params)[0] == pytest.approx(before.ridge_ends[0], abs=1e-9)
+    assert study.problem.to_unit(last.params)[0] == pytest.approx(before.probes[0], abs=1e-9)
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,68 @@
+"""The landscape of the cost as an emulator shows it, and how far from a good fit that puts each place."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..inference import Target, holding, minimize
+from ..problem import Array
+from ..surrogate import Emulator
+from .archive import Archive, nearest
+from .emulators import reach, target_of
+from .failures import LIKELY
+
+SIGMAS = 3  # of the emulator's errors, by which it must rule a good fit out
+
+
+@dataclass(frozen=True)
+class Chart:
+    """Its methods take slow points (n, d), or whole ones (n, D)."""
+
+    archive: Archive
+    emulator: Emulator
+
+    @cached_property
+    def _target(self) -> Target:
+        return target_of(self.archive, self.emulator, around=self.archive.full[[self.archive.best]]).for_map()
+
+    def full(self, points: Array) -> Array:
+        """(n, D), with the best run's other parameters where they are missing."""
+        space = self.archive.problem.space
+        whole = self.archive.completed(points) if points.shape[1] < space.size else points
+        return space.unwrap(whole, self._target.centre)
+
+    def excess(self, points: Array) -> Array:
+        """The predicted cost above the best run's, at its error level."""
+        return -self._target(self.full(points)) - self.archive.cost.min()
+
+    def change(self, points: Array) -> Array:
+        """How far each predicted output is from the best fit, in error levels."""
+        return np.sqrt(2 * np.maximum(self.excess(points), 0))
+
+    def margin(self, points: Array) -> Array:
+        """How far it is from one that would matter."""
+        return self.change(points) - reach(self.archive)
+
+    def error(self, points: Array) -> Array:
+        """The emulator's, in error levels."""
+        return self.emulator.error(points[:, : self.archive.d])
+
+    def may_fit(self, points: Array) -> Array:
+        """Where that error could hide a fit that matters."""
+        return ~(self.margin(points) > SIGMAS * self.error(points))
+
+    def descend(self, points: Array, steps: int, stride: float = 1.0) -> Array:
+        """(n, D): where so many steps downhill lead, within a distance of `stride`."""
+        space = self.archive.problem.space
+        points = self.full(points)
+        low, high = holding(self._target, points, space.error)
+        low[:, space.slow] = np.maximum(low, points - stride)[:, space.slow]
+        high[:, space.slow] = np.minimum(high, points + stride)[:, space.slow]
+        return minimize(self._target, points, steps, 0.1, (low, high))[0]
+
+    def novelty(self, points: Array, pending: Array) -> Array:
+        """The distance to the nearest run, `pending` (p, d) or not, lowered where the model may fail."""
+        archive = self.archive
+        chance = archive.failures.chance(points)
+        return nearest(archive.problem, points, archive.taken(pending)) * (chance < LIKELY) * (1 - chance) ** 2
