@@ -14,7 +14,7 @@ from ..problem import Array
 from ..runs.records import Level
 from .archive import Archive, nearest
 from .levels import Levels
-from .planning import SAME_POINT, Pending, Plan, State, follow_up, step, unpaid
+from .planning import SAME_POINT, Pending, Plan, State, follow_up, new_number, step, unpaid
 from .pursuit import VISITED, Errand
 from .refinement import Refinement
 from .smoothing import far_point, runs_needed
@@ -146,7 +146,8 @@ def _search(course: Course, levels: Levels, pending: Waiting, cost: float) -> Re
         return None
     if coarse.calls > MAX_SEARCH:
         return _give_up(course, levels, pending)
-    if plan.stage == "other basins" and (errand := _trial(levels, pending, cost)):
+    is_new_descent = plan.stage == "other basins" and plan.descent == new_number(coarse, pending["coarse"])
+    if is_new_descent and (errand := _trial(levels, pending, cost)):
         return _run(errand, course, levels, pending)
     if plan.stage == "refinement":
         if len(pending["coarse"].points):
@@ -163,7 +164,7 @@ def _trial(levels: Levels, pending: Waiting, cost: float) -> Errand | None:
     due = min(TRIAL_COST / cost, TRIAL_RUNS) * (1 + fine.calls // TRIAL_CALLS)
     if coarse.calls < due or len(pending["fine"].points) or not levels.excused.hopeful_census.poorness:
         return None
-    if errand := levels.first_errand:
+    if errand := levels.first_errand or levels.rival_errand:
         return None if nearest(fine.problem, errand.point[None], pending["coarse"].points)[0] < VISITED else errand
     first = coarse.points[np.isfinite(coarse.cost)][:1]  # where the fine model's own search would begin
     untried = nearest(fine.problem, first, fine.taken(first[:0]))[0] > VISITED

@@ -24,6 +24,7 @@ from .pursuit import Errand, Pursuit, Slope
 from .refinement import Refinement
 from .smoothing import runs_needed, smooth_emulator, spaced_rows
 
+RIVALS = 3
 RIDGE = 0.01  # leaves the leverage large but finite in a direction that no run has probed
 
 
@@ -189,6 +190,13 @@ class Levels:
         if self.correction is None:
             return Errand(self.coarse.scored.points[self.coarse.scored.best], "fine")
         return self._pursuit.pursued(self.corrected.best)
+
+    @cached_property
+    def rival_errand(self) -> Errand | None:
+        """The same for the best few minima of a search that is still under way. The bias may have reordered them."""
+        if self.best_fit.is_lost:
+            return None
+        return next(self._pursuit.errands([each.row for each in self.search.hopeful_census.minima[:RIVALS]]), None)
 
     def errands(self) -> Iterator[Errand]:
         """The calls that must bear out what the search with the coarse model has found."""

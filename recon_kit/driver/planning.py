@@ -20,6 +20,8 @@ from .emulators import beside_posterior
 from .exploration import Exploration
 from .failures import LEAST_REGION
 from .opening import opening
+from .ridges import up_the_valley
+from .survey import NEW_PLACE
 from .verdict import calls_to_refine
 
 GOALS = ("posterior", "map", "explore")
@@ -224,9 +226,14 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
         lead = survey.next_decade(pending.points)
     else:
         lead = survey.lead(assessment.starts, pending.points, census.modes)
-    if lead is None and needed:
-        return survey.start(new_number(assessment.archive, pending), pending.points)
-    return lead
+    if lead is not None or not needed:
+        return lead
+    if census.may_have_rival:
+        starts = up_the_valley(min((trail.descent for trail in assessment.trails), key=lambda descent: descent.cost))
+        tried = np.vstack([assessment.starts, pending.points])
+        if len(starts := starts[nearest(assessment.problem, starts, tried) > NEW_PLACE]):
+            return starts[0]
+    return survey.start(new_number(assessment.archive, pending), pending.points)
 
 
 def _polish(state: State, assessment: Assessment, pending: Pending, least_gain: float) -> tuple[Plan | None, State]:

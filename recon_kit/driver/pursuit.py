@@ -11,14 +11,13 @@ from ..problem import Array
 from ..runs.records import Level
 from ..surrogate import Tuning
 from .archive import Archive
-from .basins import STALL
+from .basins import POOR, STALL
 from .correction import USELESS, Correction
 from .descent import MAX_WIDENINGS, RADIUS, Descent
 from .emulators import reach
 
 VISITED = 0.01  # a distance, within which a fine run has tested a minimum
 MARGIN = 3  # times the largest bias that has been seen: how far off the coarse model may be elsewhere
-POOR = 0.5  # the poorness from which the best fit may be a false minimum, so that no other is ruled out unseen
 NEAR_STEP = 0.5  # of a step's length: a run so close to its end stands in for it
 
 

@@ -7,6 +7,7 @@ from ..inference.proposal import BOX_CURVATURE
 from ..problem import Array
 from .archive import nearest
 from .chart import SIGMAS
+from .descent import Descent
 from .refinement import Refinement
 
 NARROW = 5  # a parameter's sd over the one that it would have if the others were known: from there it is on a ridge
@@ -14,7 +15,35 @@ STRIDE = 0.05  # of a parameter's range
 STRIDES = 10
 SAME_END = 0.2  # a distance, within which a run that lies as far out has tested a ridge's end
 DEPTH = 4  # posterior ranges above the best cost, at which a ridge has ended
+AFAR = 0.4  # a distance, which takes a descent beyond the hill between two minima of one valley
 NOTABLE = 3.0  # error levels from the best fit, within which a mode would hold notable mass
+
+
+def up_the_valley(descent: Descent) -> Array:
+    """Up to two starts (n, d) far along the valley in which a descent has ended, if that is narrow.
+
+    The data fix some product of parameters, as a film's thickness times its index, far better than its factors. So
+    rival minima share it, and the valley that holds them is straight in the logarithms.
+    """
+    problem = descent.archive.problem
+    d = problem.space.d
+    here = descent.here[:, :d]
+    curvature = descent.target.curvature(descent.here)[1][0, :d, :d] + BOX_CURVATURE * np.eye(d)
+    scale = np.sqrt(np.diag(curvature))
+    values, vectors = np.linalg.eigh(curvature / np.outer(scale, scale))
+    if not values[0] < NARROW**-2:
+        return here[:0]
+    direction = vectors[:, 0] / scale
+    inputs = descent.emulator.inputs
+    steps = np.linspace(0, 2 * AFAR, 41)[:, None] * inputs.slope(here) * direction / np.abs(direction).max()
+    places = []
+    for side in (-1, 1):
+        path = problem.space.wrap(inputs.inverse(inputs(here) + side * steps))
+        distance = problem.space.distance(path, here)[:, 0] * problem.prior.allows(path)
+        distance[distance > AFAR] = 0
+        if distance.max() > AFAR / 2:
+            places.append(path[distance.argmax()])
+    return np.reshape(places, (-1, d))
 
 
 def _longest(refinement: Refinement) -> int | None:
