@@ -1,7 +1,9 @@
-"""Mass may hide just beside the posterior: in a twin mode across a fold, or in an arm that no run has entered.
+"""Mass may hide just beside the runs: in a twin mode across a fold, in an arm that no run has entered, or behind a
+shoulder on which a descent has stalled.
 
-Descents from afar cannot tell either from the known mode, and particles go only where the emulator already expects a
-fit. So runs probe the neighbourhood wherever the emulator errs by enough to hide one.
+Descents from afar cannot tell these from what is known, and particles go only where the emulator already expects a
+fit. So runs probe the posterior's neighbourhood wherever the emulator errs by enough to hide one, and follow up runs
+that have come near a fit elsewhere.
 """
 
 from dataclasses import dataclass
@@ -11,7 +13,7 @@ import numpy as np
 
 from ..problem import Array
 from ..surrogate import fit_emulator
-from .archive import FAIR, Archive, spread_out
+from .archive import FAIR, Archive, nearest, spread_out
 from .chart import Chart
 from .emulators import local_runs, reach
 from .refinement import Refinement
@@ -22,19 +24,36 @@ CENTRES = 16  # the most that cover one posterior
 DRAWS = 1500
 DESCENTS = 12  # on the emulator, from the rim and again from the most doubtful draws
 DOUBTFUL = 0.4  # the emulator's error, over the change of output that it would have to undo
-ALIKE = 0.2  # of the data's variation: a larger change is that of another fringe or peak, and left to the search
-PROBES = 1.5  # for each parameter, around one centre; twice as many may follow a minimum that the emulator shows
+ALIKE = 0.4  # of the data's variation: a larger change is that of another fringe or peak, and left to the search
+PROBES = 2.5  # for each parameter, around one centre; twice as many may follow a minimum that the emulator shows
 NEW = 0.003  # a distance
+NEAR_MISS = 0.2  # of the data's variation: how far such a run's output is from the best one's at most
+NEAR_MISSES = 3  # the most that are followed up
 
 
 def doubtful_neighbours(refinement: Refinement, rng: np.random.Generator) -> list[Array]:
-    """The places (d,) beside the posterior that need a run each."""
+    """The places (d,) beside the posterior or a near miss that need a run each."""
     archive = refinement.archive
+    for centre in _near_misses(archive):
+        if places := _Neighbourhood(refinement, centre, rng).minima():
+            return places
     good = np.argsort(archive.cost)[: archive.within(1).sum()]
     for centre in good[spread_out(archive.problem, archive.points[good], CENTRES, APART)]:
-        if places := _Neighbourhood(refinement, centre).doubtful_places(rng):
+        neighbourhood = _Neighbourhood(refinement, centre, rng)
+        if places := neighbourhood.minima() or neighbourhood.doubtful_places():
             return places
     return []
+
+
+def _near_misses(archive: Archive) -> list[int]:
+    """The rows of the best runs whose outputs are like the best one's, away from all that fit and from each other."""
+    is_left = (archive.apart(archive.best) < NEAR_MISS * archive.variation) & np.isfinite(archive.cost)
+    is_left &= nearest(archive.problem, archive.points, archive.points[archive.within(1)]) > APART / 2
+    rows: list[int] = []
+    while is_left.any() and len(rows) < NEAR_MISSES:
+        rows.append(int(np.where(is_left, archive.cost, np.inf).argmin()))
+        is_left &= nearest(archive.problem, archive.points, archive.points[rows]) > RADIUS
+    return rows
 
 
 @dataclass(frozen=True)
@@ -43,35 +62,33 @@ class _Neighbourhood:
 
     refinement: Refinement
     centre: int
+    rng: np.random.Generator
 
     @property
     def archive(self) -> Archive:
         return self.refinement.archive
 
     @cached_property
-    def _charts(self) -> tuple[Chart, Chart]:
-        """By the nearest runs, which learns most from a probe, and by all near the posterior. Either may clear a place."""
-        archive = self.archive
-        return Chart(archive, fit_emulator(local_runs(archive, self.centre))), Chart(archive, self.refinement.emulator)
+    def _near(self) -> Chart:
+        """By the nearest runs, which learns most from a probe."""
+        return Chart(self.archive, fit_emulator(local_runs(self.archive, self.centre)))
+
+    @cached_property
+    def _charts(self) -> list[Chart]:
+        """Any of them may clear a place. The posterior's emulator has a say only beside the posterior."""
+        fits = self.archive.within(1)[self.centre]
+        return [self._near, Chart(self.archive, self.refinement.emulator)] if fits else [self._near]
 
     def _distance(self, points: Array) -> Array:
         return self.archive.problem.space.distance(points, self.archive.full[[self.centre]])[:, 0]
 
-    @property
-    def _probes(self) -> int:
-        """How many runs have looked here in vain."""
+    @cached_property
+    def _misses(self) -> int:
+        """How many probes have looked here in vain."""
         archive = self.archive
         limit = archive.cost[archive.within(FAIR)].max()
         missed = [entry.point for entry in archive.entries if entry.run.descent is None and entry.cost > limit]
         return int((self._distance(np.reshape(missed, (-1, archive.problem.space.size))) < 3 * RADIUS).sum())
-
-    def _draws(self, rng: np.random.Generator) -> Array:
-        """(n, D), at all distances alike."""
-        archive = self.archive
-        offsets = rng.standard_normal((DRAWS, archive.d))
-        offsets *= rng.uniform(0, RADIUS, (DRAWS, 1)) / np.linalg.norm(offsets, axis=1, keepdims=True)
-        points = archive.problem.space.wrap(archive.points[self.centre] + offsets).clip(0, 1)
-        return archive.completed(points[archive.problem.prior.allows(points)], self.centre)
 
     def _doubt(self, points: Array) -> Array:
         """(n,): 0 at points (n, D) that need no run, and about 1 where the emulator's error could just hide a fit."""
@@ -80,25 +97,40 @@ class _Neighbourhood:
         for chart in self._charts:
             change = chart.change(points)
             doubts.append(chart.error(points) / (change + reach(archive)) * (change < ALIKE * archive.variation))
-        is_new = self._charts[0].novelty(points[:, : archive.d], archive.points[:0]) > NEW
+        is_new = self._near.novelty(points[:, : archive.d], archive.points[:0]) > NEW
         return np.nan_to_num(np.min(doubts, axis=0)) * is_new * ~self.refinement.covers(points)
 
-    def doubtful_places(self, rng: np.random.Generator) -> list[Array]:
-        """A second minimum of the emulator that may fit, or else the most doubtful places, the worst first."""
+    @cached_property
+    def _draws(self) -> tuple[Array, Array]:
+        """Points (n, D) at all distances alike, those first that a run would tell most of, and which are in doubt."""
         archive = self.archive
-        allowed = int(PROBES * archive.d)
-        probes = self._probes
-        if probes >= 2 * allowed or not len(draws := self._draws(rng)):
-            return []
-        near, whole = self._charts
+        offsets = self.rng.standard_normal((DRAWS, archive.d))
+        offsets *= self.rng.uniform(0, RADIUS, (DRAWS, 1)) / np.linalg.norm(offsets, axis=1, keepdims=True)
+        points = archive.problem.space.wrap(archive.points[self.centre] + offsets).clip(0, 1)
+        points = np.vstack([archive.points[self.centre], points[archive.problem.prior.allows(points)]])
+        draws = archive.completed(points, self.centre)
         doubt = self._doubt(draws)
-        worst = np.argsort(-doubt)
-        rim = np.argsort(-self._distance(draws))
-        ends = near.descend(draws[np.append(worst[:DESCENTS], rim[:DESCENTS])], 10, 2 * RADIUS)
-        ends = ends[(self._doubt(ends) > 0) & near.may_fit(ends) & whole.may_fit(ends)]
-        if len(ends):
-            return [ends[near.error(ends).argmin(), : archive.d]]
-        places = draws[worst[doubt[worst] > DOUBTFUL], : archive.d]
-        if probes >= allowed or not len(places):
+        # Of places that are alike in doubt, a twin is likelier where the output changes less.
+        order = np.lexsort([-doubt / np.sqrt(self._near.change(draws) + reach(archive)), doubt <= DOUBTFUL])
+        return draws[order], doubt[order] > DOUBTFUL
+
+    def minima(self) -> list[Array]:
+        """The surest other minimum (d,) of the emulator that may fit, if there is one."""
+        archive = self.archive
+        if self._misses >= 2 * PROBES * archive.d:
             return []
-        return list(places[spread_out(archive.problem, places, allowed - probes, APART)])
+        draws = self._draws[0]
+        rim = draws[np.argsort(-self._distance(draws))[:DESCENTS]]
+        ends = self._near.descend(np.vstack([archive.full[self.centre], draws[:DESCENTS], rim]), 10, 2 * RADIUS)
+        ends = ends[(self._doubt(ends) > 0) & np.all([chart.may_fit(ends) for chart in self._charts], axis=0)]
+        return [ends[self._near.error(ends).argmin(), : archive.d]] if len(ends) else []
+
+    def doubtful_places(self) -> list[Array]:
+        """Those (d,) that may still be probed, the worst first."""
+        archive = self.archive
+        allowed = int(PROBES * archive.d) - self._misses
+        if allowed <= 0:
+            return []
+        draws, in_doubt = self._draws
+        places = draws[in_doubt, : archive.d]
+        return list(places[spread_out(archive.problem, places, allowed, APART)]) if len(places) else []
