@@ -2,8 +2,10 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -87,3 +89,18 @@ class StatusBar:
     def close(self) -> None:
         """Leave the line as it stands."""
         self._bar.close()
+
+
+@contextmanager
+def reporter(
+    progress: bool | Callable[[Status], Any], budget: int, status: Callable[[], Status], done: Callable[[], bool]
+) -> Iterator[Callable[[], Any]]:
+    """A function that shows the present `status`: to `progress` if that is a function, else on a bar or not at all."""
+    if callable(progress):
+        yield lambda: progress(status())
+    elif not progress:
+        yield lambda: None
+    else:
+        with closing(StatusBar(status(), budget)) as bar:
+            yield lambda: bar.show(status())
+            bar.conclude(done(), status())

@@ -29,8 +29,9 @@ from .runs.program import Program
 from .runs.records import Level, Params, Run
 from .runs.recovery import Recovery
 from .runs.repeats import Repeats
+from .runs.table import runs_table
 from .runs.workers import Pool
-from .status import CHECKING, Status, StatusBar
+from .status import CHECKING, Status, reporter
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -235,7 +236,7 @@ class Study(Displayed):
             self._ledger.check_room(1)
             with (
                 closing(Pool(model, workers, executor, timeout, self._stop, coarse)) as pool,
-                self._reporter(progress, budget) as report,
+                reporter(progress, budget, lambda: self.status, lambda: self.done) as report,
             ):
                 coarse_in_doubt = self._coarse.doubt()  # first, as confirming the fine runs would end it
                 if verify or self._ledger.doubt():
@@ -303,19 +304,6 @@ class Study(Displayed):
         """From another thread, end `run` as soon as the calls under way have finished."""
         self._stop.set()
 
-    @contextmanager
-    def _reporter(self, progress: Any, budget: int) -> Iterator[Callable[[], Any]]:
-        """A function that shows the present status."""
-        if callable(progress):
-            yield lambda: progress(self.status)
-            return
-        if not progress:
-            yield lambda: None
-            return
-        with closing(StatusBar(self.status, budget)) as bar:
-            yield lambda: bar.show(self.status)
-            bar.conclude(self.done, self.status)
-
     # Results
 
     @property
@@ -338,25 +326,10 @@ class Study(Displayed):
 
         If there are coarse runs, the column `level` tells them from the fine ones.
         """
-        from pandas import DataFrame
-
         with self._current() as pilot:
             runs = self.journal.runs
             fits = pilot.fits() + pilot.fits("coarse")
-            costs = {id(fit.run.values): fit.cost for fit in fits}  # a run may be renumbered
-        reasons = [self._ledger.failure(run) for run in runs]
-        columns: dict[str, Any] = {
-            "status": ["failed" if reason else run.status for run, reason in zip(runs, reasons)],
-            "reason": reasons,
-            "duration": [run.duration for run in runs],
-            "cost": [costs.get(id(run.values), np.nan) for run in runs],
-        }
-        if any(run.level == "coarse" for run in runs):
-            columns["level"] = [run.level for run in runs]
-        table = DataFrame([run.params for run in runs], [run.id for run in runs], self.journal.names)
-        for name, values in columns.items():
-            table[f"{name}_" if name in table else name] = values  # a parameter may have taken the name
-        return table.rename_axis("id")
+        return runs_table(self._ledger, runs, [(fit.run, fit.cost) for fit in fits])
 
     @property
     def best(self) -> dict[str, float]:

@@ -71,5 +71,4 @@ def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     factor = (total + PRIOR_SQUARES) / max(counted.sum(), 1)
     if (refining & near).sum() < TRIALS:
         factor *= UNTRIED
-    held = emulator.gp.held_out_ratios[:, near[runs.labels]].mean(axis=1)
-    return emulator.calibrated(np.maximum(held, max(factor, 1)))
+    return emulator.calibrated(np.maximum(emulator.gp.overconfidence(near[runs.labels]), factor))

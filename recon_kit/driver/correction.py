@@ -86,10 +86,8 @@ class Correction:
             ratios = emulator.gp.forecast_ratios(later).mean(axis=1)
         if self.missing:
             return emulator
-        held = emulator.gp.held_out_ratios[:, self.twins.within(FAIR)[runs.labels]].mean(axis=1)
-        return emulator.calibrated(
-            np.fmax(np.fmax(held, ratios), 1) * emulator.gp.dof / chdtri(emulator.gp.dof, 1 - BAD_LUCK)
-        )
+        inflation = np.fmax(emulator.gp.overconfidence(self.twins.within(FAIR)[runs.labels]), ratios)
+        return emulator.calibrated(inflation * emulator.gp.dof / chdtri(emulator.gp.dof, 1 - BAD_LUCK))
 
     @cached_property
     def is_rough(self) -> bool:

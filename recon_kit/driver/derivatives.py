@@ -42,7 +42,7 @@ def _contradicted(archive: Archive) -> Array:
     emulator = fit_emulator(runs, steps=5)
     if emulator.gp.dof < 3:
         return wrong
-    amplitudes = emulator.gp.amplitudes * np.maximum(emulator.gp.held_out_ratios.mean(axis=1), 1)
+    amplitudes = emulator.gp.amplitudes * emulator.gp.overconfidence()
     for axis in range(d):
         verdicts = []
         for row in runs.labels[archive.sloped[runs.labels, axis]][: d + 2]:

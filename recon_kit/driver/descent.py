@@ -50,7 +50,7 @@ class Descent:
     achieved: float = 0.0  # the last step's gain, over the one promised
     widenings: int = 0
     warm: Mapping[bool, Tuning] = field(default_factory=dict)  # for the outputs, and for their logarithms
-    momentum: Step | None = None  # if the last step has gained
+    previous: int | None = None  # the row of the centre before, if the last step has gained
     foreseen: bool = True  # whether the emulator has predicted every step's output
 
     @cached_property
@@ -103,7 +103,7 @@ class Descent:
             archive=archive,
             widenings=self.widenings + (length > 1.05 * self.radius),
             warm={**self.warm, **{logs: emulator.gp.tuning for logs, emulator in self._fits.items()}},
-            momentum=None,
+            previous=None,
         )
         if entry.output is None:
             may_be_luck = archive.failures.chance(entry.point[None])[0] < LIKELY
@@ -123,18 +123,8 @@ class Descent:
         moved = replace(moved, achieved=achieved, radius=radius, foreseen=self.foreseen and error < FORESEEN * change)
         if entry.cost < self.cost:
             centre = int(np.searchsorted(archive.times, entry.time))
-            return replace(moved, centre=centre, momentum=self._pattern_move(archive, entry))
+            return replace(moved, centre=centre, previous=self.centre)
         return moved
-
-    def _pattern_move(self, archive: Archive, entry: Entry) -> Step | None:
-        """A part of the step that led to `entry`, once more: the pattern move of Hooke and Jeeves (1961)."""
-        space = archive.problem.space
-        there = entry.point[None, space.slow]
-        point = space.wrap(there + ONWARD * space.offsets(there, self.here[:, space.slow])).clip(0, 1)
-        tried = archive.taken(there)
-        if not archive.problem.prior.allows(point)[0] or nearest(archive.problem, point, tried)[0] < 1e-9:
-            return None
-        return Step(point[0], float(space.distance(point, there)[0, 0]), ONWARD * (self.cost - entry.cost))
 
     def _achieved(self, entry: Entry) -> float:
         """The gain of a run over the one that the emulator had predicted for it, at the centre's error level."""
@@ -181,9 +171,21 @@ class Descent:
         return step
 
     def onward(self, tolerance: float) -> Step | None:
-        """The last step's continuation, if that promises more than `tolerance` while the emulator sees nothing."""
-        promising = self.momentum is not None and self.momentum.gain > tolerance > self._step.gain
-        return self.momentum if promising else None
+        """A part of the last step once more, if that promises more than `tolerance` while the emulator sees nothing.
+
+        This is the pattern move of Hooke and Jeeves (1961).
+        """
+        if self.previous is None:
+            return None
+        archive = self.archive
+        space = archive.problem.space
+        gain = ONWARD * (archive.cost[self.previous] - self.cost)
+        here = archive.points[[self.centre]]
+        point = space.wrap(here + ONWARD * space.offsets(here, archive.points[self.previous])).clip(0, 1)
+        is_new = nearest(archive.problem, point, archive.taken(here))[0] >= 1e-9
+        if gain > tolerance > self._step.gain and is_new and archive.problem.prior.allows(point)[0]:
+            return Step(point[0], float(space.distance(point, here)[0, 0]), float(gain))
+        return None
 
     @property
     def aim(self) -> Array:

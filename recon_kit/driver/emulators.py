@@ -161,4 +161,4 @@ def gap_emulator(archive: Archive, centre: Array) -> Emulator | None:
     runs = training_set(archive, rows, remoteness, centre)
     relevance = archive.relevance(archive.best, gaps, GAP_LEVEL * spreads[gaps])
     emulator = fit_emulator(replace(runs, relevance=relevance), kinks=True)
-    return emulator.calibrated(GAP_CAUTION * np.maximum(emulator.gp.held_out_ratios.mean(axis=1), 1))
+    return emulator.calibrated(GAP_CAUTION * emulator.gp.overconfidence())

@@ -28,8 +28,7 @@ class Exploration:
     def of(cls, archive: Archive, emulator: Emulator | None, rng: np.random.Generator) -> "Exploration":
         """With the kernel of an earlier `emulator` as a warm start, if there is one."""
         fitted = fit_emulator(prior_runs(archive), emulator.gp.tuning if emulator else None, kinks=True)
-        inflation = np.maximum(fitted.gp.held_out_ratios.mean(axis=1), 1)
-        return cls(archive, fitted.calibrated(inflation), archive.draw(DRAWS, rng))
+        return cls(archive, fitted.calibrated(fitted.gp.overconfidence()), archive.draw(DRAWS, rng))
 
     @cached_property
     def _errors(self) -> Array:

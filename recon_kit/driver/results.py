@@ -47,8 +47,7 @@ class UnusedOutput:
         level = UNUSED_LEVEL * (spreads[np.isfinite(spreads)].max(initial=0) or 1.0)
         runs = replace(runs, outputs=outputs, derivatives=[], relevance=lambda changes: changes / level, complete=True)
         emulator = fit_emulator(runs, kinks=True)
-        inflation = np.fmax(emulator.gp.held_out_ratios.mean(axis=1), 1)
-        return cls(kept, emulator.calibrated(inflation), emulator.gp.noise * level)
+        return cls(kept, emulator.calibrated(emulator.gp.overconfidence()), emulator.gp.noise * level)
 
     def predict(self, points: Array) -> tuple[Array, Array]:
         """Its values (n, *shape) at points (n, d), and their standard deviations."""

@@ -47,8 +47,8 @@ class Survey(Chart):
             tuning = fit_emulator(survey_runs(earlier), steps=3).gp.tuning if earlier.ready else None
             memo["survey"] = (key, tuning)
         emulator = fit_emulator(runs, memo["survey"][1], steps=2)
-        ratios = emulator.gp.held_out_ratios[:, 1 : landscape.d + FAR_RUNS]
-        return cls(landscape, emulator.calibrated(np.maximum(ratios.mean(axis=1), 1)), runs, good, seed)
+        inflation = emulator.gp.overconfidence(slice(1, landscape.d + FAR_RUNS))
+        return cls(landscape, emulator.calibrated(inflation), runs, good, seed)
 
     def _rng(self, purpose: int) -> np.random.Generator:
         return np.random.default_rng([*self.seed, purpose])

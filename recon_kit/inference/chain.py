@@ -1,6 +1,8 @@
 """Markov chains on emcee: independence proposals from the fitted mixture, and differential evolution."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import emcee
@@ -34,6 +36,33 @@ class Chain:
     log_p: Array
     particles: Particles
 
+    @cached_property
+    def effective(self) -> Array:
+        """The effective number of samples of each parameter, (D,)."""
+        return effective_samples(self.points)
+
+
+class _Record:
+    """Evenly spaced states of a chain. Whenever they outgrow `room`, every other one is dropped."""
+
+    def __init__(self, room: float) -> None:
+        self.steps = 0
+        self._room = room
+        self._stride = 1
+        self._kept: list[tuple[Array, Array]] = []
+
+    def add(self, state: emcee.State) -> None:
+        self.steps += 1
+        if self.steps % self._stride == 0:
+            self._kept.append((state.coords.copy(), state.log_prob.copy()))
+        if len(self._kept) > self._room and len(self._kept) % 2 == 0:
+            self._kept = self._kept[1::2]
+            self._stride *= 2
+
+    def chain(self, particles: Particles) -> Chain:
+        points, log_p = map(np.array, zip(*self._kept))
+        return Chain(points, log_p, particles)
+
 
 def effective_samples(chain: Array) -> Array:
     """(D,), from the scatter of the walkers' means of each parameter and of its absolute deviation.
@@ -64,22 +93,16 @@ def walk(target: Target, particles: Particles, ess: int, limit: int, rng: np.ran
     burn_in = BURN_IN + int(2 / max(particles.efficiency, 0.02))
     state = sampler.run_mcmc(state, burn_in, store=False, skip_initial_state_check=True)
     walking = sampler.sample(state, iterations=None, store=False, skip_initial_state_check=True)
-    kept: list[tuple[Array, Array]] = []
-    stride = 1
-    look = max(16, 2 * ess // WALKERS)
-    for step, state in enumerate(walking, 1):
-        if step % stride == 0:
-            kept.append((state.coords.copy(), state.log_prob.copy()))
-        if len(kept) % 2 == 0 and len(kept) * WALKERS > KEPT * max(ess, LEAST_PLANNED):
-            kept = kept[1::2]
-            stride *= 2
-        if step == look:
-            points, log_p = map(np.array, zip(*kept))
-            have = effective_samples(points).min()
-            if have >= ess or step >= limit:
-                break
-            look = int(min(1.1 * ess / max(have, 1) * step, 3 * step, limit)) + 1
-    return Chain(points, log_p, particles)
+    record = _Record(KEPT * max(ess, LEAST_PLANNED) / WALKERS)
+    planned = max(16, 2 * ess // WALKERS)
+    while True:
+        for state in islice(walking, planned - record.steps):
+            record.add(state)
+        chain = record.chain(particles)
+        have = chain.effective.min()
+        if have >= ess or planned >= limit:
+            return chain
+        planned = int(min(1.1 * ess / max(have, 1) * planned, 3 * planned, limit)) + 1
 
 
 def run_chain(target: Target, optima: Array, ess: int, rng: np.random.Generator, patient: bool = True) -> Chain:
@@ -88,7 +111,7 @@ def run_chain(target: Target, optima: Array, ess: int, rng: np.random.Generator,
     particles = adapt(target, Proposal.around(target, optima, rng, 192), rng, n, range(4, 12), 0.35)
     for patience in PATIENCE:
         chain = walk(target, particles, ess, patience * max(ess, LEAST_PLANNED) // WALKERS, rng)
-        if effective_samples(chain.points).min() >= ess or not patient:
+        if chain.effective.min() >= ess or not patient:
             break
         # A slow chain has found what the proposal lacks, so learn from it.
         visited = rng.choice(np.concatenate(chain.points[len(chain.points) // 2 :]), min(4 * n, MOST_VISITED))

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..problem import Array
-from .chain import effective_samples, evidence, run_chain
+from .chain import evidence, run_chain
 from .checks import Check, chain_checks, residual_checks
 from .misfit import misfits
 from .modes import split_modes
@@ -36,7 +36,6 @@ def draw_posterior(
     # An emulator that is far off has a ragged density, which is slow to sample and not worth it.
     chain = run_chain(target, optima, ess, rng, patient=bool(shares.max() < FAR_OFF))
     points = chain.points.reshape(-1, space.size)
-    effective = effective_samples(chain.points)
     modes = split_modes(points)
     peaks = _peaks(target, optima, points, chain.log_p.ravel(), modes)
 
@@ -45,7 +44,7 @@ def draw_posterior(
     typical[space.error] = np.median(points[:, space.error], axis=0)
     checks = (
         *checks,
-        *chain_checks(problem, points, modes, effective.min(), ess),
+        *chain_checks(problem, points, modes, chain.effective.min(), ess),
         *residual_checks(misfits(problem, target.channels(peaks[:1])[0], typical)),
     )
     turns = np.zeros(space.size)  # whole periods, which bring each periodic median within its bounds
@@ -54,7 +53,7 @@ def draw_posterior(
     particles = space.physical((budget.points if budget else points[:0]) - turns)
     maps = space.physical(peaks - turns)
     quantities = {
-        name: Quantity(chains[i], maps[:, i], particles[:, i], shares[i], effective[i], parameter.unit)
+        name: Quantity(chains[i], maps[:, i], particles[:, i], shares[i], chain.effective[i], parameter.unit)
         for i, (name, parameter) in enumerate(problem.parameters.items())
     }
     log_evidence, error = evidence(target, chain.particles, rng)

@@ -66,6 +66,7 @@ class Exponential:
 
     def __call__(self, z: Array, c: Levels) -> tuple[Array, Array]:
         decay = self._gaps / np.reshape(c["correlation"], (-1, 1))
-        inherited = np.exp(-decay)[:, self._which] * z[:, self._previous]
+        # `take` keeps the rows contiguous, unlike an index.
+        inherited = np.exp(-decay).take(self._which, axis=1) * z.take(self._previous, axis=1)
         innovation_sd = np.sqrt(-np.expm1(-2 * decay))
-        return (z - inherited) / innovation_sd[:, self._which], np.log(innovation_sd) @ self._counts
+        return (z - inherited) / innovation_sd.take(self._which, axis=1), np.log(innovation_sd) @ self._counts

@@ -134,10 +134,9 @@ class GaussianProcess:
         squares = np.array([(self.alpha[:values, band.columns] ** 2).sum(axis=1) for band in self.bands])
         return squares / precision**2, self.amplitudes[:, None] / precision + 1e-300
 
-    @property
-    def held_out_ratios(self) -> Array:
-        """The first of those over the second, (bands, N)."""
-        return np.divide(*self.held_out)
+    def overconfidence(self, rows: Array | slice = slice(None)) -> Array:
+        """(bands,): the mean of the first of those over the second at these points, and at least 1."""
+        return np.fmax(np.divide(*self.held_out)[:, rows].mean(axis=1), 1)
 
     def forecast_ratios(self, rows: Array) -> Array:
         """Squared error over claimed variance, (bands, len(rows)), had the points in `rows` come last, in that order.
