@@ -26,6 +26,8 @@ DESCENTS = 12  # on the emulator, from the rim and again from the most doubtful 
 DOUBTFUL = 0.4  # the emulator's error, over the change of output that it would have to undo
 ALIKE = 0.4  # of the data's variation: a larger change is that of another fringe or peak, and left to the search
 PROBES = 2.5  # for each parameter, around one centre; twice as many may follow a minimum that the emulator shows
+GAIN = 1
+GUESSES = 1
 NEW = 0.003  # a distance
 NEAR_MISS = 0.2  # of the data's variation: how far such a run's output is from the best one's at most
 NEAR_MISSES = 3  # the most that are followed up
@@ -68,6 +70,10 @@ class _Neighbourhood:
     def archive(self) -> Archive:
         return self.refinement.archive
 
+    @property
+    def _fits(self) -> bool:
+        return bool(self.archive.within(1)[self.centre])
+
     @cached_property
     def _near(self) -> Chart:
         """By the nearest runs, which learns most from a probe."""
@@ -76,8 +82,7 @@ class _Neighbourhood:
     @cached_property
     def _charts(self) -> list[Chart]:
         """Any of them may clear a place. The posterior's emulator has a say only beside the posterior."""
-        fits = self.archive.within(1)[self.centre]
-        return [self._near, Chart(self.archive, self.refinement.emulator)] if fits else [self._near]
+        return [self._near, Chart(self.archive, self.refinement.emulator)] if self._fits else [self._near]
 
     def _distance(self, points: Array) -> Array:
         return self.archive.problem.space.distance(points, self.archive.full[[self.centre]])[:, 0]
@@ -117,12 +122,15 @@ class _Neighbourhood:
     def minima(self) -> list[Array]:
         """The surest other minimum (d,) of the emulator that may fit, if there is one."""
         archive = self.archive
-        if self._misses >= 2 * PROBES * archive.d:
+        if self._misses >= (1 if self._fits else 3) * PROBES * archive.d:
             return []
         draws = self._draws[0]
         rim = draws[np.argsort(-self._distance(draws))[:DESCENTS]]
         ends = self._near.descend(np.vstack([archive.full[self.centre], draws[:DESCENTS], rim]), 10, 2 * RADIUS)
         ends = ends[(self._doubt(ends) > 0) & np.all([chart.may_fit(ends) for chart in self._charts], axis=0)]
+        if len(ends) and self._misses >= (PROBES if self._fits else GUESSES) * archive.d:
+            expected = np.hypot(self._near.change(ends), self._near.error(ends))
+            ends = ends[expected < GAIN * self._near.change(archive.full[[self.centre]])]
         return [ends[self._near.error(ends).argmin(), : archive.d]] if len(ends) else []
 
     def doubtful_places(self) -> list[Array]:

@@ -128,7 +128,7 @@ class Target:
     @property
     def effort(self) -> float:
         """A factor on numbers of particles. Very many channels make each one dear, and the posterior plain."""
-        return float(np.clip(np.sqrt(2000 / self.width), 0.35, 1))
+        return float(np.clip(np.sqrt(500 / self.width), 0.35, 1))
 
     def channels(self, points: Array) -> Array:
         """What the data are compared with, (n, C)."""
