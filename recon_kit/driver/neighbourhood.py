@@ -1,9 +1,8 @@
-"""Mass may hide just beside the runs: in a twin mode across a fold, in an arm that no run has entered, or behind a
-shoulder on which a descent has stalled.
+"""Mass may hide just beside the runs: in a twin mode, in an arm that no run has entered, or behind a shoulder.
 
 Descents from afar cannot tell these from what is known, and particles go only where the emulator already expects a
-fit. So runs probe the posterior's neighbourhood wherever the emulator errs by enough to hide one, and follow up runs
-that have come near a fit elsewhere.
+fit. So runs probe the posterior's neighbourhood wherever the emulator errs by enough to hide one, and follow up each
+near miss: a run whose output is much like the best one's, but which lies elsewhere.
 """
 
 from dataclasses import dataclass
@@ -26,8 +25,6 @@ DESCENTS = 12  # on the emulator, from the rim and again from the most doubtful 
 DOUBTFUL = 0.4  # the emulator's error, over the change of output that it would have to undo
 ALIKE = 0.4  # of the data's variation: a larger change is that of another fringe or peak, and left to the search
 PROBES = 2.5  # for each parameter, around one centre; twice as many may follow a minimum that the emulator shows
-GAIN = 1
-GUESSES = 1
 NEW = 0.003  # a distance
 NEAR_MISS = 0.2  # of the data's variation: how far such a run's output is from the best one's at most
 NEAR_MISSES = 3  # the most that are followed up
@@ -36,13 +33,13 @@ NEAR_MISSES = 3  # the most that are followed up
 def doubtful_neighbours(refinement: Refinement, rng: np.random.Generator) -> list[Array]:
     """The places (d,) beside the posterior or a near miss that need a run each."""
     archive = refinement.archive
-    for centre in _near_misses(archive):
-        if places := _Neighbourhood(refinement, centre, rng).minima():
-            return places
     good = np.argsort(archive.cost)[: archive.within(1).sum()]
     for centre in good[spread_out(archive.problem, archive.points[good], CENTRES, APART)]:
         neighbourhood = _Neighbourhood(refinement, centre, rng)
         if places := neighbourhood.minima() or neighbourhood.doubtful_places():
+            return places
+    for centre in _near_misses(archive):
+        if places := _Neighbourhood(refinement, centre, rng).minima():
             return places
     return []
 
@@ -122,15 +119,15 @@ class _Neighbourhood:
     def minima(self) -> list[Array]:
         """The surest other minimum (d,) of the emulator that may fit, if there is one."""
         archive = self.archive
-        if self._misses >= (1 if self._fits else 3) * PROBES * archive.d:
+        if self._misses >= 2 * PROBES * archive.d:
             return []
         draws = self._draws[0]
         rim = draws[np.argsort(-self._distance(draws))[:DESCENTS]]
         ends = self._near.descend(np.vstack([archive.full[self.centre], draws[:DESCENTS], rim]), 10, 2 * RADIUS)
         ends = ends[(self._doubt(ends) > 0) & np.all([chart.may_fit(ends) for chart in self._charts], axis=0)]
-        if len(ends) and self._misses >= (PROBES if self._fits else GUESSES) * archive.d:
+        if len(ends) and not self._fits and self._misses >= PROBES * archive.d:  # only runs that should come nearer
             expected = np.hypot(self._near.change(ends), self._near.error(ends))
-            ends = ends[expected < GAIN * self._near.change(archive.full[[self.centre]])]
+            ends = ends[expected < self._near.change(archive.full[[self.centre]])]
         return [ends[self._near.error(ends).argmin(), : archive.d]] if len(ends) else []
 
     def doubtful_places(self) -> list[Array]:
