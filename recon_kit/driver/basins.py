@@ -7,7 +7,7 @@ import numpy as np
 
 from ..inference import cost_range
 from ..problem import Array
-from .archive import Archive
+from .archive import FAIR, Archive
 from .descent import GOOD_STEP, Step, Trail
 from .emulators import reach
 from .refinement import Refinement
@@ -23,6 +23,7 @@ FLOOR = 0.1  # a poor minimum always counts a little, as a sign that the landsca
 STALL = 0.05  # of the stake: a step that promises less is not taken
 PACE = 0.25  # of the stake: a descent that gains less in d + PATIENCE steps is given up
 PATIENCE = 2
+TRIES = 2  # for each parameter: the runs without a gain after which no blurred step is taken
 FOLLOWED = 0.35  # the share of the screened starts, the best, from which a descent sets out
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
 SAME_OUTPUT = 0.3  # of the residuals' norm: poor minima whose outputs differ by less are one
@@ -117,6 +118,16 @@ def _is_given_up(trail: Trail) -> bool:
     return len(costs) > patience and costs[:-patience].min() - descent.cost < PACE * _stake(trail)
 
 
+def _off_the_shoulder(trail: Trail) -> Step | None:
+    """A blurred step for a descent that has stalled short of a fit, once there is a decent one to compare it with."""
+    descent = trail.descent
+    then = descent.archive
+    in_vain = sum(entry.time > then.times[descent.centre] for entry in trail.entries)
+    if then.is_lost or then.within(FAIR)[descent.centre] or in_vain >= TRIES * then.d:
+        return None
+    return descent.blurred_step
+
+
 def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:
     """A descent's next step, or else the row where it ends: its own best, or another's that it is heading for."""
     descent = trail.descent
@@ -124,8 +135,10 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
     then = descent.archive
     fits = then.within(1)[descent.centre] and not then.is_lost
     has_arrived = fits and descent.centre != then.best
-    if has_arrived or _is_given_up(trail):
+    if has_arrived:
         return descent.centre
+    if _is_given_up(trail):
+        return _off_the_shoulder(trail) or descent.centre
     tolerance = max(1.0, STALL * _stake(trail))
     step = descent.step(tolerance)
     # A poor emulator takes its newest run for a minimum, however steep the slope that has led there.
@@ -134,7 +147,7 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
         return onward
     if step is None:  # an exact emulator aims at the very run that has found the optimum
         found = landscape.within(1) & (space.distance(landscape.points, descent.aim[None])[:, 0] < 1e-9)
-        return int(found.argmax()) if found.any() else descent.centre
+        return int(found.argmax()) if found.any() else _off_the_shoulder(trail) or descent.centre
     distance = space.distance(landscape.points, step.point[None])[:, 0]
     ahead = (landscape.cost < descent.cost - GOOD_STEP * step.gain) & (distance < ARRIVAL * step.length)
     if ahead.any() and descent.achieved > GOOD_STEP:

@@ -9,8 +9,9 @@ import numpy as np
 
 from ..inference import Tabulated, Target, holding, minimize, slide
 from ..problem import Array
-from ..surrogate import Emulator, Tuning, fit_emulator
+from ..surrogate import Emulator, TrainingSet, Tuning, fit_emulator
 from .archive import Archive, Entry, nearest
+from .blur import Blurred, blurred_runs
 from .emulators import local_runs, target_of
 from .failures import LIKELY
 
@@ -21,6 +22,7 @@ AFTER_OPENING = 2  # times the length of the steps that have measured the slopes
 ACCURATE = 0.25  # that error, over the run's residuals
 CAUTIOUS_RADIUS = 0.17
 FORESEEN = 0.35  # that error, over the change in output that the step has brought
+PROMISE = 0.5  # of the blurred sum of squares: the least that a step on it must promise
 ONWARD = 0.5  # of the last step
 GOOD_STEP = 0.5  # of the promised gain, at which the radius grows
 POOR_STEP = 0.1  # at which it shrinks
@@ -54,8 +56,12 @@ class Descent:
     foreseen: bool = True  # whether the emulator has predicted every step's output
 
     @cached_property
+    def _runs(self) -> TrainingSet:
+        return local_runs(self.archive, self.centre)
+
+    @cached_property
     def _fits(self) -> dict[bool, Emulator]:
-        runs = local_runs(self.archive, self.centre)
+        runs = self._runs
         if runs.derivatives:  # they teach so much that the last tuning is a trap rather than a start
             return {False: fit_emulator(runs, None, TUNING_STEPS)}
         fits = {False: fit_emulator(runs, self.warm.get(False), TUNING_STEPS)}
@@ -164,11 +170,12 @@ class Descent:
         step = self._step
         if step.gain < tolerance and step.length > 0.9 * self.radius and self.widenings < MAX_WIDENINGS:
             step = self._wider_step  # it is the radius that stops us, not a minimum
+        return step if self._is_worth(step, tolerance) else None
+
+    def _is_worth(self, step: Step, tolerance: float) -> bool:
         point = step.point[None]
         known = nearest(self.archive.problem, point, self.archive.points)[0] < 1e-9
-        if not step.gain >= tolerance or known or self.archive.failures.chance(point)[0] == 1:
-            return None
-        return step
+        return bool(step.gain >= tolerance and not known and self.archive.failures.chance(point)[0] < 1)
 
     def onward(self, tolerance: float) -> Step | None:
         """A part of the last step once more, if that promises more than `tolerance` while the emulator sees nothing.
@@ -187,6 +194,16 @@ class Descent:
             return Step(point[0], float(space.distance(point, here)[0, 0]), float(gain))
         return None
 
+    @cached_property
+    def blurred_step(self) -> Step | None:
+        """A step to the optimum of the blurred residuals, if that promises to take most of them away."""
+        archive = self.archive
+        emulator = fit_emulator(blurred_runs(archive.problem, self._runs), None, TUNING_STEPS)
+        target = Blurred.like(target_of(archive, emulator, around=self.here).for_map())
+        step = self._optimum(target, RADIUS, archive.problem.space.error)
+        squares = (target.terms(self.here)[0] ** 2).sum()
+        return step if self._is_worth(step, max(1.0, PROMISE * squares / 2)) else None
+
     @property
     def aim(self) -> Array:
         """(d,): the emulator's optimum within the trust region, whether or not it is worth a run."""
@@ -194,17 +211,17 @@ class Descent:
 
     @cached_property
     def _step(self) -> Step:
-        return self._optimum(self.radius)
+        return self._optimum(self.target, self.radius)
 
     @cached_property
     def _wider_step(self) -> Step:
-        return self._optimum(min(1.0, max(WIDENING * self.radius, 0.01)))
+        return self._optimum(self.target, min(1.0, max(WIDENING * self.radius, 0.01)))
 
-    def _optimum(self, radius: float) -> Step:
+    def _optimum(self, target: Target, radius: float, held: slice = slice(0)) -> Step:
         problem = self.archive.problem
         slow = problem.space.slow
         rng = np.random.default_rng(len(self.archive))
-        low, high = (bound[0] for bound in holding(self.target, self.here))
+        low, high = (bound[0] for bound in holding(target, self.here, held))
         reach = np.minimum(radius * problem.space.ranges, np.where(problem.space.periodic[slow], 0.45, 1))
         low[slow] = np.maximum(low[slow], self.here[0, slow] - reach)
         high[slow] = np.minimum(high[slow], self.here[0, slow] + reach)
@@ -212,10 +229,10 @@ class Descent:
         starts = np.repeat(self.here, 4 if self.centre == self.archive.best else 1, axis=0)
         starts[1:, slow] = rng.uniform(low[slow], high[slow], starts[1:, slow].shape)
         starts = starts[problem.prior.allows(starts)]
-        points, costs = minimize(self.target, starts, 50, self.least_gain / 30, (low, high))
+        points, costs = minimize(target, starts, 50, self.least_gain / 30, (low, high))
         if problem.prior.constraints:
-            points, costs = slide(self.target, points[costs.argmin()], (low, high), rng)
-        base = -self.target(self.here)[0]
+            points, costs = slide(target, points[costs.argmin()], (low, high), rng)
+        base = -target(self.here)[0]
         gains = base - costs if np.isfinite(base) else np.zeros(len(costs))
         lengths = problem.space.distance(points, self.here)[:, 0]
         best = int(np.argmax(gains - 0.02 * gains.max() * lengths / (radius + 1e-300)))  # of equals, the nearest

@@ -26,8 +26,6 @@ DOUBTFUL = 0.4  # the emulator's error, over the change of output that it would 
 ALIKE = 0.4  # of the data's variation: a larger change is that of another fringe or peak, and left to the search
 PROBES = 2.5  # for each parameter, around one centre; twice as many may follow a minimum that the emulator shows
 NEW = 0.003  # a distance
-NEAR_MISS = 0.2  # of the data's variation: how far such a run's output is from the best one's at most
-NEAR_MISSES = 3  # the most that are followed up
 
 
 def doubtful_neighbours(refinement: Refinement, rng: np.random.Generator) -> list[Array]:
@@ -38,21 +36,15 @@ def doubtful_neighbours(refinement: Refinement, rng: np.random.Generator) -> lis
         neighbourhood = _Neighbourhood(refinement, centre, rng)
         if places := neighbourhood.minima() or neighbourhood.doubtful_places():
             return places
-    for centre in _near_misses(archive):
-        if places := _Neighbourhood(refinement, centre, rng).minima():
-            return places
     return []
 
 
-def _near_misses(archive: Archive) -> list[int]:
-    """The rows of the best runs whose outputs are like the best one's, away from all that fit and from each other."""
-    is_left = (archive.apart(archive.best) < NEAR_MISS * archive.variation) & np.isfinite(archive.cost)
-    is_left &= nearest(archive.problem, archive.points, archive.points[archive.within(1)]) > APART / 2
-    rows: list[int] = []
-    while is_left.any() and len(rows) < NEAR_MISSES:
-        rows.append(int(np.where(is_left, archive.cost, np.inf).argmin()))
-        is_left &= nearest(archive.problem, archive.points, archive.points[rows]) > RADIUS
-    return rows
+def probes_in_vain(archive: Archive, centre: int) -> int:
+    """How many runs outside the descents have found no fit around the one in that row."""
+    limit = archive.cost[archive.within(FAIR)].max()
+    missed = [entry.point for entry in archive.entries if entry.run.descent is None and entry.cost > limit]
+    slow = np.reshape(missed, (-1, archive.problem.space.size))[:, : archive.d]
+    return int((nearest(archive.problem, slow, archive.points[[centre]]) < 3 * RADIUS).sum())
 
 
 @dataclass(frozen=True)
@@ -67,10 +59,6 @@ class _Neighbourhood:
     def archive(self) -> Archive:
         return self.refinement.archive
 
-    @property
-    def _fits(self) -> bool:
-        return bool(self.archive.within(1)[self.centre])
-
     @cached_property
     def _near(self) -> Chart:
         """By the nearest runs, which learns most from a probe."""
@@ -78,19 +66,11 @@ class _Neighbourhood:
 
     @cached_property
     def _charts(self) -> list[Chart]:
-        """Any of them may clear a place. The posterior's emulator has a say only beside the posterior."""
-        return [self._near, Chart(self.archive, self.refinement.emulator)] if self._fits else [self._near]
+        """That, and the posterior's emulator. Either may clear a place."""
+        return [self._near, Chart(self.archive, self.refinement.emulator)]
 
     def _distance(self, points: Array) -> Array:
         return self.archive.problem.space.distance(points, self.archive.full[[self.centre]])[:, 0]
-
-    @cached_property
-    def _misses(self) -> int:
-        """How many probes have looked here in vain."""
-        archive = self.archive
-        limit = archive.cost[archive.within(FAIR)].max()
-        missed = [entry.point for entry in archive.entries if entry.run.descent is None and entry.cost > limit]
-        return int((self._distance(np.reshape(missed, (-1, archive.problem.space.size))) < 3 * RADIUS).sum())
 
     def _doubt(self, points: Array) -> Array:
         """(n,): 0 at points (n, D) that need no run, and about 1 where the emulator's error could just hide a fit."""
@@ -119,21 +99,18 @@ class _Neighbourhood:
     def minima(self) -> list[Array]:
         """The surest other minimum (d,) of the emulator that may fit, if there is one."""
         archive = self.archive
-        if self._misses >= 2 * PROBES * archive.d:
+        if probes_in_vain(archive, self.centre) >= 2 * PROBES * archive.d:
             return []
         draws = self._draws[0]
         rim = draws[np.argsort(-self._distance(draws))[:DESCENTS]]
         ends = self._near.descend(np.vstack([archive.full[self.centre], draws[:DESCENTS], rim]), 10, 2 * RADIUS)
         ends = ends[(self._doubt(ends) > 0) & np.all([chart.may_fit(ends) for chart in self._charts], axis=0)]
-        if len(ends) and not self._fits and self._misses >= PROBES * archive.d:  # only runs that should come nearer
-            expected = np.hypot(self._near.change(ends), self._near.error(ends))
-            ends = ends[expected < self._near.change(archive.full[[self.centre]])]
         return [ends[self._near.error(ends).argmin(), : archive.d]] if len(ends) else []
 
     def doubtful_places(self) -> list[Array]:
         """Those (d,) that may still be probed, the worst first."""
         archive = self.archive
-        allowed = int(PROBES * archive.d) - self._misses
+        allowed = int(PROBES * archive.d) - probes_in_vain(archive, self.centre)
         if allowed <= 0:
             return []
         draws, in_doubt = self._draws
