@@ -9,6 +9,7 @@ from ..inference import Target, holding, minimize
 from ..problem import Array
 from ..surrogate import Emulator
 from .archive import Archive, nearest
+from .blur import Blurred
 from .emulators import reach, target_of
 from .failures import LIKELY
 
@@ -26,6 +27,10 @@ class Chart:
     def _target(self) -> Target:
         return target_of(self.archive, self.emulator, around=self.archive.full[[self.archive.best]]).for_map()
 
+    @property
+    def _least(self) -> float:
+        return self.archive.cost.min()
+
     def full(self, points: Array) -> Array:
         """(n, D), with the best run's other parameters where they are missing."""
         space = self.archive.problem.space
@@ -34,7 +39,7 @@ class Chart:
 
     def excess(self, points: Array) -> Array:
         """The predicted cost above the best run's, at its error level."""
-        return -self._target(self.full(points)) - self.archive.cost.min()
+        return -self._target(self.full(points)) - self._least
 
     def change(self, points: Array) -> Array:
         """How far each predicted output is from the best fit, in error levels."""
@@ -61,8 +66,28 @@ class Chart:
         high[:, space.slow] = np.minimum(high, points + stride)[:, space.slow]
         return minimize(self._target, points, steps, 0.1, (low, high))[0]
 
+    def beyond_a_hill(self, points: Array, good: Array) -> Array:
+        """Which points (n, d) the emulator parts from the nearest of the `good` places (m, d) by a hill."""
+        space = self.archive.problem.space
+        distance = space.distance(points, good)
+        path = points + np.linspace(0, 1, 9)[:, None, None] * space.offsets(good[distance.argmin(axis=1)], points)
+        cost = self.excess(path.reshape(-1, space.d)).reshape(9, -1)
+        return (distance.min(axis=1) > 0.03) & (cost[1:-1].max(axis=0) > np.maximum(cost[0], cost[-1]) + 1)
+
     def novelty(self, points: Array, pending: Array) -> Array:
         """The distance to the nearest run, `pending` (p, d) or not, lowered where the model may fail."""
         archive = self.archive
         chance = archive.failures.chance(points)
         return nearest(archive.problem, points, archive.taken(pending)) * (chance < LIKELY) * (1 - chance) ** 2
+
+
+class BlurredChart(Chart):
+    """Of the blurred residuals, by an emulator of `blurred_runs`. A place that does not fit these does not fit."""
+
+    @cached_property
+    def _target(self) -> Target:
+        return Blurred.like(super()._target)
+
+    @cached_property
+    def _least(self) -> float:
+        return -self._target(self.full(self.archive.full[[self.archive.best]]))[0]

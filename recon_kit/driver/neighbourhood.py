@@ -13,7 +13,8 @@ import numpy as np
 from ..problem import Array
 from ..surrogate import fit_emulator
 from .archive import FAIR, Archive, nearest, spread_out
-from .chart import Chart
+from .blur import blurred_runs
+from .chart import BlurredChart, Chart
 from .emulators import local_runs, reach
 from .refinement import Refinement
 
@@ -44,7 +45,7 @@ def probes_in_vain(archive: Archive, centre: int) -> int:
     limit = archive.cost[archive.within(FAIR)].max()
     missed = [entry.point for entry in archive.entries if entry.run.descent is None and entry.cost > limit]
     slow = np.reshape(missed, (-1, archive.problem.space.size))[:, : archive.d]
-    return int((nearest(archive.problem, slow, archive.points[[centre]]) < 3 * RADIUS).sum())
+    return int((nearest(archive.problem, slow, archive.points[[centre]]) < 2 * RADIUS).sum())
 
 
 @dataclass(frozen=True)
@@ -62,7 +63,7 @@ class _Neighbourhood:
     @cached_property
     def _near(self) -> Chart:
         """By the nearest runs, which learns most from a probe."""
-        return Chart(self.archive, fit_emulator(local_runs(self.archive, self.centre)))
+        return BlurredChart(self.archive, fit_emulator(blurred_runs(self.archive.problem, local_runs(self.archive, self.centre))))
 
     @cached_property
     def _charts(self) -> list[Chart]:
@@ -79,8 +80,11 @@ class _Neighbourhood:
         for chart in self._charts:
             change = chart.change(points)
             doubts.append(chart.error(points) / (change + reach(archive)) * (change < ALIKE * archive.variation))
-        is_new = self._near.novelty(points[:, : archive.d], archive.points[:0]) > NEW
-        return np.nan_to_num(np.min(doubts, axis=0)) * is_new * ~self.refinement.covers(points)
+        slow = points[:, : archive.d]
+        is_known = self.refinement.covers(points)
+        if is_known.any():  # particles start from the runs that fit, and cross no hill
+            is_known[is_known] = ~self._charts[1].beyond_a_hill(slow[is_known], archive.points[archive.within(1)])
+        return np.nan_to_num(np.min(doubts, axis=0)) * (self._near.novelty(slow, slow[:0]) > NEW) * ~is_known
 
     @cached_property
     def _draws(self) -> tuple[Array, Array]:
@@ -104,6 +108,7 @@ class _Neighbourhood:
         draws = self._draws[0]
         rim = draws[np.argsort(-self._distance(draws))[:DESCENTS]]
         ends = self._near.descend(np.vstack([archive.full[self.centre], draws[:DESCENTS], rim]), 10, 2 * RADIUS)
+        ends = ends[self._distance(ends) < 2 * RADIUS]
         ends = ends[(self._doubt(ends) > 0) & np.all([chart.may_fit(ends) for chart in self._charts], axis=0)]
         return [ends[self._near.error(ends).argmin(), : archive.d]] if len(ends) else []
 

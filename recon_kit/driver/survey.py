@@ -94,18 +94,10 @@ class Survey(Chart):
         blind = self._walks[1]
         return float(blind.any() if landscape.is_lost else blind.mean())  # a lost fit's rival may be just there
 
-    def _beyond_a_hill(self, points: Array) -> Array:
-        """Which points (n, d) the emulator parts from the nearest good place by a hill."""
-        space = self.archive.problem.space
-        distance = space.distance(points, self.good)
-        path = points + np.linspace(0, 1, 9)[:, None, None] * space.offsets(self.good[distance.argmin(axis=1)], points)
-        cost = self.excess(path.reshape(-1, space.d)).reshape(9, -1)
-        return (distance.min(axis=1) > 0.03) & (cost[1:-1].max(axis=0) > np.maximum(cost[0], cost[-1]) + 1)
-
     def _promises(self, pending: Array) -> Array:
         """Other basins (n, d) in which the emulator expects a fit that matters, the surest first."""
         ends = self._ends[self.margin(self._ends) < 0, : self.archive.d]
-        ends = ends[(self.novelty(ends, pending) > 0.01) & self._beyond_a_hill(ends)] if len(ends) else ends
+        ends = ends[(self.novelty(ends, pending) > 0.01) & self.beyond_a_hill(ends, self.good)] if len(ends) else ends
         return ends[np.argsort(self.error(ends))] if len(ends) else ends
 
     def lead(self, starts: Array, pending: Array, modes: int) -> Array | None:
