@@ -1,8 +1,7 @@
-"""Mass may hide just beside the runs: in a twin mode, in an arm that no run has entered, or behind a shoulder.
+"""Mass may hide just beside the posterior: in a twin mode across a fold, or in an arm that no run has entered.
 
-Descents from afar cannot tell these from what is known, and particles go only where the emulator already expects a
-fit. So runs probe the posterior's neighbourhood wherever the emulator errs by enough to hide one, and follow up each
-near miss: a run whose output is much like the best one's, but which lies elsewhere.
+Descents from afar cannot tell either from the known mode, and particles go only where the emulator already expects a
+fit. So runs probe the neighbourhood wherever the emulator errs by enough to hide one.
 """
 
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ import numpy as np
 
 from ..problem import Array
 from ..surrogate import fit_emulator
-from .archive import FAIR, Archive, nearest, spread_out
+from .archive import FAIR, Archive, spread_out
 from .blur import blurred_runs
 from .chart import BlurredChart, Chart
 from .emulators import local_runs, reach
@@ -30,7 +29,7 @@ NEW = 0.003  # a distance
 
 
 def doubtful_neighbours(refinement: Refinement, rng: np.random.Generator) -> list[Array]:
-    """The places (d,) beside the posterior or a near miss that need a run each."""
+    """The places (d,) beside the posterior that need a run each."""
     archive = refinement.archive
     good = np.argsort(archive.cost)[: archive.within(1).sum()]
     for centre in good[spread_out(archive.problem, archive.points[good], CENTRES, APART)]:
@@ -38,14 +37,6 @@ def doubtful_neighbours(refinement: Refinement, rng: np.random.Generator) -> lis
         if places := neighbourhood.minima() or neighbourhood.doubtful_places():
             return places
     return []
-
-
-def probes_in_vain(archive: Archive, centre: int) -> int:
-    """How many runs outside the descents have found no fit around the one in that row."""
-    limit = archive.cost[archive.within(FAIR)].max()
-    missed = [entry.point for entry in archive.entries if entry.run.descent is None and entry.cost > limit]
-    slow = np.reshape(missed, (-1, archive.problem.space.size))[:, : archive.d]
-    return int((nearest(archive.problem, slow, archive.points[[centre]]) < 2 * RADIUS).sum())
 
 
 @dataclass(frozen=True)
@@ -62,29 +53,35 @@ class _Neighbourhood:
 
     @cached_property
     def _near(self) -> Chart:
-        """By the nearest runs, which learns most from a probe."""
-        return BlurredChart(self.archive, fit_emulator(blurred_runs(self.archive.problem, local_runs(self.archive, self.centre))))
+        """By the nearest runs, which learns most from a probe. Blurred outputs can be predicted further out."""
+        runs = blurred_runs(self.archive.problem, local_runs(self.archive, self.centre))
+        return BlurredChart(self.archive, fit_emulator(runs))
 
     @cached_property
-    def _charts(self) -> list[Chart]:
-        """That, and the posterior's emulator. Either may clear a place."""
-        return [self._near, Chart(self.archive, self.refinement.emulator)]
+    def _whole(self) -> Chart:
+        """By the posterior's emulator."""
+        return Chart(self.archive, self.refinement.emulator)
 
     def _distance(self, points: Array) -> Array:
         return self.archive.problem.space.distance(points, self.archive.full[[self.centre]])[:, 0]
 
+    @cached_property
+    def _misses(self) -> int:
+        """How many probes have looked here in vain."""
+        archive = self.archive
+        limit = archive.cost[archive.within(FAIR)].max()
+        missed = [entry.point for entry in archive.entries if entry.run.descent is None and entry.cost > limit]
+        return int((self._distance(np.reshape(missed, (-1, archive.problem.space.size))) < 2 * RADIUS).sum())
+
     def _doubt(self, points: Array) -> Array:
-        """(n,): 0 at points (n, D) that need no run, and about 1 where the emulator's error could just hide a fit."""
+        """(n,): about 1 where the error of both charts could just hide a fit, 0 at points (n, D) that need no run."""
         archive = self.archive
         doubts = []
-        for chart in self._charts:
+        for chart in (self._near, self._whole):
             change = chart.change(points)
             doubts.append(chart.error(points) / (change + reach(archive)) * (change < ALIKE * archive.variation))
-        slow = points[:, : archive.d]
-        is_known = self.refinement.covers(points)
-        if is_known.any():  # particles start from the runs that fit, and cross no hill
-            is_known[is_known] = ~self._charts[1].beyond_a_hill(slow[is_known], archive.points[archive.within(1)])
-        return np.nan_to_num(np.min(doubts, axis=0)) * (self._near.novelty(slow, slow[:0]) > NEW) * ~is_known
+        is_new = self._near.novelty(points[:, : archive.d], archive.points[:0]) > NEW
+        return np.nan_to_num(np.min(doubts, axis=0)) * is_new
 
     @cached_property
     def _draws(self) -> tuple[Array, Array]:
@@ -95,7 +92,7 @@ class _Neighbourhood:
         points = archive.problem.space.wrap(archive.points[self.centre] + offsets).clip(0, 1)
         points = np.vstack([archive.points[self.centre], points[archive.problem.prior.allows(points)]])
         draws = archive.completed(points, self.centre)
-        doubt = self._doubt(draws)
+        doubt = self._doubt(draws) * ~self.refinement.covers(draws)
         # Of places that are alike in doubt, a twin is likelier where the output changes less.
         order = np.lexsort([-doubt / np.sqrt(self._near.change(draws) + reach(archive)), doubt <= DOUBTFUL])
         return draws[order], doubt[order] > DOUBTFUL
@@ -103,19 +100,22 @@ class _Neighbourhood:
     def minima(self) -> list[Array]:
         """The surest other minimum (d,) of the emulator that may fit, if there is one."""
         archive = self.archive
-        if probes_in_vain(archive, self.centre) >= 2 * PROBES * archive.d:
+        if self._misses >= 2 * PROBES * archive.d:
             return []
         draws = self._draws[0]
         rim = draws[np.argsort(-self._distance(draws))[:DESCENTS]]
-        ends = self._near.descend(np.vstack([archive.full[self.centre], draws[:DESCENTS], rim]), 10, 2 * RADIUS)
-        ends = ends[self._distance(ends) < 2 * RADIUS]
-        ends = ends[(self._doubt(ends) > 0) & np.all([chart.may_fit(ends) for chart in self._charts], axis=0)]
-        return [ends[self._near.error(ends).argmin(), : archive.d]] if len(ends) else []
+        ends = self._near.descend(np.vstack([draws[:DESCENTS], rim]), 10, 2 * RADIUS)
+        places = ends[:, : archive.d]
+        # Particles start from the runs that fit, so they may lack a mode that the emulator has.
+        unsampled = ~self.refinement.covers(ends) | self._whole.beyond_a_hill(places, archive.points[archive.within(1)])
+        may_fit = self._near.may_fit(ends) & self._whole.may_fit(ends)
+        places = places[unsampled & may_fit & (self._doubt(ends) > 0) & (self._distance(ends) < 2 * RADIUS)]
+        return [places[self._near.error(places).argmin()]] if len(places) else []
 
     def doubtful_places(self) -> list[Array]:
         """Those (d,) that may still be probed, the worst first."""
         archive = self.archive
-        allowed = int(PROBES * archive.d) - probes_in_vain(archive, self.centre)
+        allowed = int(PROBES * archive.d) - self._misses
         if allowed <= 0:
             return []
         draws, in_doubt = self._draws

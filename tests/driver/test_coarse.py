@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from benchmarks import coarse as pairs
 from decay import BOUNDS, DATA, MOMENTS, PROBLEM, T, decay
 from line import Recorded, assert_posterior, quadrature, total
 from scipy import optimize
@@ -52,6 +53,13 @@ def test_the_displays_say_how_far_off_the_coarse_model_is(finished):
     for shown in (post, status, finished):
         assert f"off by {post.coarse_bias:.1f} sd, in tau" in " ".join(str(shown).split())
     assert f"after {status.calls} fine and {status.coarse_calls} coarse calls" in str(post)
+
+
+def test_a_bias_that_reorders_the_minima_does_not_prolong_the_search():
+    """Among the fringes of a film, the coarse model fits about as badly at a false minimum as at the true one."""
+    row = pairs.solve("thick_film", seed=1, alone=False)
+    assert row["outcome"] == "right"
+    assert row["cost"] < 25  # the fine model alone takes about 90
 
 
 def test_the_table_of_runs_has_both_levels(finished):

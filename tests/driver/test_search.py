@@ -8,7 +8,10 @@ from benchmarks.synthetic import measure
 
 import recon_kit as rk
 from recon_kit.driver.assessment import Assessment
+from recon_kit.driver.blur import blur
+from recon_kit.driver.descent import RADIUS, Descent
 from recon_kit.driver.planning import Pending, State, step
+from recon_kit.driver.ridges import up_the_valley
 from recon_kit.driver.symmetry import swaps
 
 
@@ -27,6 +30,70 @@ def test_descents_that_known_runs_have_steered_do_not_end_the_search(seed):
     study, model = study_of("shear_building.1", seed)
     study.run(model, 45, progress=False)
     assert not study.done
+
+
+def test_a_twin_mode_beside_the_posterior_gets_its_mass():
+    """Two sets of stiffnesses, 0.09 of the box apart, give this response. Descents from afar tend to one of them."""
+    measurement = measure(EXPERIMENTS, "shear_building.5")
+    twins = [measurement.least_squares([k1, 0.73, k3, 0.24]) for k1, k3 in ((0.51, 0.29), (0.6, 0.21))]
+    laplace = np.array([np.linalg.det(twin.jac.T @ twin.jac) ** -0.5 for twin in twins])
+    assert twins[0].cost == pytest.approx(twins[1].cost)
+    study, model = study_of("shear_building.5", seed=4)
+    post = study.run(model, 250, progress=False).posterior()
+    between = measurement.experiment.to_physical((twins[0].x + twins[1].x) / 2)[0]
+    assert post.converged
+    assert np.mean(post["k1"] < between) == pytest.approx(laplace[0] / laplace.sum(), abs=0.04)
+
+
+def test_modes_behind_a_shoulder_are_found():
+    """Descents towards two of the three modes stall where one resonance misses the data's."""
+    assert field.solve("shear_building.3", seed=6)["outcome"] == "right"
+
+
+def peak_runs(centres, x):
+    """A narrow peak at 0.5, and runs with theirs at `centres`."""
+
+    def peak(centre):
+        return np.exp(-(((x - centre) / 0.01) ** 2))
+
+    study = rk.Study(rk.Problem({"centre": (0, 1)}, peak(0.5), rk.Gaussian(0.01), x=x), None)
+    for centre in centres:
+        study.add({"centre": centre}, peak(centre))
+    return assess(study).archive
+
+
+@pytest.mark.parametrize("is_shuffled", [False, True])
+def test_a_blurred_step_goes_most_of_the_way_to_a_peak_that_no_run_overlaps(is_shuffled):
+    x = np.linspace(0, 1, 400)
+    archive = peak_runs([0.42, 0.38, 0.33, 0.27], np.random.default_rng(0).permutation(x) if is_shuffled else x)
+    assert np.ptp(archive.cost) < 1e-3 * archive.cost.min()  # the misfit tells nothing of the way
+    assert Descent(archive, 0, RADIUS, 1.0).blurred_step.point[0] == pytest.approx(0.5, abs=0.03)
+
+
+def test_blurred_white_noise_is_white():
+    noise = np.random.default_rng(0).standard_normal((4000, 90))
+    problem = rk.Problem({"a": (0, 1)}, {"one": np.zeros((2, 30)), "other": np.zeros(30)})
+    assert np.cov(blur(problem, noise).T) == pytest.approx(np.eye(9), abs=0.08)
+
+
+def test_a_gain_that_the_emulator_cannot_explain_is_followed_by_half_the_step():
+    archive = peak_runs([0.48, 0.496], np.linspace(0, 1, 400))
+    descent = Descent(archive, 1, 1e-6, 1.0, previous=0)  # so short a radius leaves the emulator no gain
+    assert descent.onward(10).point[0] == pytest.approx(0.504)
+    assert descent.onward(archive.cost[0] - archive.cost[1]) is None
+
+
+def test_a_rival_is_sought_along_the_valley_of_a_product():
+    """The fringes fix the film's thickness times its index. Two indices give nearly the same contrast."""
+    measurement = measure(EXPERIMENTS, "thick_film")
+    setup = measurement.experiment
+    rival = measurement.least_squares([0.39, 0.83, 0.32, 0.71])
+    assert 2 * rival.cost > field.REFERENCES["thick_film"]["chi2"] + 100
+    start = dict(zip(setup.ranges, setup.to_physical(rival.x)))
+    study = rk.Study(field.stated_problem(measurement), None, start=start).run(setup.model, 12, progress=False)
+    places = setup.to_physical(up_the_valley(assess(study).trails[0].descent))
+    assert places[:, 0] * places[:, 1] == pytest.approx([start["d"] * start["A"]], rel=0.02)
+    assert study.run(setup.model, 40, progress=False).best["A"] == pytest.approx(1.62, abs=0.02)
 
 
 @pytest.mark.parametrize("key", ["ringdown", "transit.2"])
