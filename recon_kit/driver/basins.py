@@ -66,7 +66,7 @@ class Census:
     @property
     def may_have_rival(self) -> bool:
         """Whether the best fit is decent, but either poor or one minimum among many."""
-        return not self.is_lost and (self.poorness > POOR or len(self.minima) >= RUGGED)
+        return bool(self.minima) and not self.is_lost and (self.poorness > POOR or len(self.minima) >= RUGGED)
 
     @property
     def prior(self) -> float:

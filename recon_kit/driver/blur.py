@@ -4,14 +4,18 @@ If a peak of the output misses the data's by more than its width, the misfit has
 Blurred, the two peaks overlap and show the way. This is the multiscale method of Bunks et al. (1995).
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 from scipy.fft import dct
 
 from ..inference import Target
+from ..inference.target import window
 from ..problem import Array, Problem
-from ..surrogate import TrainingSet
+from ..surrogate import Emulator, fit_emulator
+from .archive import Archive
+from .emulators import local_runs
 
 TERMS = 3  # for each parameter: the slowest cosines along x that are kept
 
@@ -26,20 +30,29 @@ def blur(problem: Problem, residuals: Array) -> Array:
     return np.hstack([each.reshape(len(residuals), -1) for each in terms])
 
 
-def blurred_runs(problem: Problem, runs: TrainingSet) -> TrainingSet:
-    """The same runs, of whose outputs only the blurred part matters. A smoother kernel fits that."""
-    return replace(runs, relevance=lambda changes: blur(problem, runs.relevance(changes)), complete=False)
+def blurred_emulator(archive: Archive, centre: int, steps: int = 10) -> Emulator:
+    """Of the blurred residuals, in error levels, around the run in that row and at its cheap parameters."""
+    problem = archive.problem
+    runs = local_runs(archive, centre)
+    channels = archive.observe(runs.outputs, archive.completed(runs.points, centre))
+    residuals = blur(problem, np.nan_to_num(archive.in_levels(channels, problem.likelihood.target)))
+    slopes = [each._replace(slope=blur(problem, runs.relevance(each.slope[None]))[0]) for each in runs.derivatives]
+    blurred = replace(runs, outputs=residuals, derivatives=slopes, relevance=lambda changes: changes, complete=True)
+    return fit_emulator(blurred, steps=steps)
 
 
-@dataclass(frozen=True)
 class Blurred(Target):
-    """A `Target` with blurred residuals. Its error parameters must be held."""
+    """On a `blurred_emulator`, whose outputs are the residuals. Only the slow parameters have a say."""
 
     @classmethod
-    def like(cls, target: Target) -> "Blurred":
-        """Without the short cut, whose residuals do not run along x."""
-        return cls(target.problem, target.observer, target.forward, target.centre, None, target.physical)
+    def on(cls, archive: Archive, emulator: Emulator, around: Array) -> "Blurred":
+        """With the periods laid around the points (n, D)."""
+        assert archive.observer is not None
+        return cls(archive.problem, archive.observer, emulator, window(archive.problem, around), None, physical=True)
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.forward.origin)
 
     def residuals(self, weights: Array, points: Array) -> tuple[Array, Array]:
-        z, rest = super().residuals(weights, points)
-        return blur(self.problem, z), rest
+        return self.forward.origin + self.forward.change(weights), np.zeros(len(points))

@@ -28,6 +28,10 @@ class Chart:
         return target_of(self.archive, self.emulator, around=self.archive.full[[self.archive.best]]).for_map()
 
     @property
+    def _held(self) -> slice:
+        return self.archive.problem.space.error
+
+    @property
     def _least(self) -> float:
         return self.archive.cost.min()
 
@@ -61,7 +65,7 @@ class Chart:
         """(n, D): where so many steps downhill lead, within a distance of `stride`."""
         space = self.archive.problem.space
         points = self.full(points)
-        low, high = holding(self._target, points, space.error)
+        low, high = holding(self._target, points, self._held)
         low[:, space.slow] = np.maximum(low, points - stride)[:, space.slow]
         high[:, space.slow] = np.minimum(high, points + stride)[:, space.slow]
         return minimize(self._target, points, steps, 0.1, (low, high))[0]
@@ -82,11 +86,15 @@ class Chart:
 
 
 class BlurredChart(Chart):
-    """Of the blurred residuals, by an emulator of `blurred_runs`. A place that does not fit these does not fit."""
+    """Of the blurred residuals, by a `blurred_emulator`. A place that does not fit these does not fit."""
+
+    @property
+    def _held(self) -> slice:
+        return slice(self.archive.d, None)
 
     @cached_property
     def _target(self) -> Target:
-        return Blurred.like(super()._target)
+        return Blurred.on(self.archive, self.emulator, self.archive.full[[self.archive.best]])
 
     @cached_property
     def _least(self) -> float:

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..inference import Tabulated, Target, holding, minimize, slide
 from ..problem import Array
-from ..surrogate import Emulator, TrainingSet, Tuning, fit_emulator
+from ..surrogate import Emulator, Tuning, fit_emulator
 from .archive import Archive, Entry, nearest
-from .blur import Blurred, blurred_runs
+from .blur import Blurred, blurred_emulator
 from .emulators import local_runs, target_of
 from .failures import LIKELY
 
@@ -56,12 +56,8 @@ class Descent:
     foreseen: bool = True  # whether the emulator has predicted every step's output
 
     @cached_property
-    def _runs(self) -> TrainingSet:
-        return local_runs(self.archive, self.centre)
-
-    @cached_property
     def _fits(self) -> dict[bool, Emulator]:
-        runs = self._runs
+        runs = local_runs(self.archive, self.centre)
         if runs.derivatives:  # they teach so much that the last tuning is a trap rather than a start
             return {False: fit_emulator(runs, None, TUNING_STEPS)}
         fits = {False: fit_emulator(runs, self.warm.get(False), TUNING_STEPS)}
@@ -198,9 +194,8 @@ class Descent:
     def blurred_step(self) -> Step | None:
         """A step to the optimum of the blurred residuals, if that promises to take most of them away."""
         archive = self.archive
-        emulator = fit_emulator(blurred_runs(archive.problem, self._runs), None, TUNING_STEPS)
-        target = Blurred.like(target_of(archive, emulator, around=self.here).for_map())
-        step = self._optimum(target, RADIUS, archive.problem.space.error)
+        target = Blurred.on(archive, blurred_emulator(archive, self.centre, TUNING_STEPS), self.here)
+        step = self._optimum(target, RADIUS, slice(archive.d, None))
         squares = (target.terms(self.here)[0] ** 2).sum()
         return step if self._is_worth(step, max(1.0, PROMISE * squares / 2)) else None
 

@@ -10,11 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from ..problem import Array
-from ..surrogate import fit_emulator
 from .archive import FAIR, Archive, spread_out
-from .blur import blurred_runs
+from .blur import blurred_emulator
 from .chart import BlurredChart, Chart
-from .emulators import local_runs, reach
+from .emulators import reach
 from .refinement import Refinement
 
 RADIUS = 0.15  # of a neighbourhood
@@ -54,8 +53,7 @@ class _Neighbourhood:
     @cached_property
     def _near(self) -> Chart:
         """By the nearest runs, which learns most from a probe. Blurred outputs can be predicted further out."""
-        runs = blurred_runs(self.archive.problem, local_runs(self.archive, self.centre))
-        return BlurredChart(self.archive, fit_emulator(runs))
+        return BlurredChart(self.archive, blurred_emulator(self.archive, self.centre))
 
     @cached_property
     def _whole(self) -> Chart:

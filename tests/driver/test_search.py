@@ -96,6 +96,15 @@ def test_a_rival_is_sought_along_the_valley_of_a_product():
     assert study.run(setup.model, 40, progress=False).best["A"] == pytest.approx(1.62, abs=0.02)
 
 
+def test_imported_runs_with_a_poor_fit_are_searched_on():
+    x = np.linspace(0, 1, 50)
+    data = np.random.default_rng(0).normal(1 + 5 * x, 0.02)
+    study = rk.Study(rk.Problem({"a": (0, 2), "b": (0, 9)}, data, rk.Gaussian(0.01)), None)
+    for a, b in [(1, 5), (1.1, 5), (1, 5.1)]:
+        study.add({"a": a, "b": b}, a + b * x)
+    assert study.run(lambda p: p["a"] + p["b"] * x, 60, progress=False).done
+
+
 @pytest.mark.parametrize("key", ["ringdown", "transit.2"])
 def test_the_far_runs_of_a_clean_simulator_are_not_taken_for_noise(key):
     study, model = study_of(key)
