@@ -1,7 +1,7 @@
 """Residuals that are blurred along x.
 
 If a peak of the output misses the data's by more than its width, the misfit has a shoulder, on which a descent stalls.
-Blurred, the two peaks overlap and show the way. This is the multiscale method of Bunks et al. (1995).
+Blurred, the two peaks overlap and show the way, as in multiscale waveform inversion.
 """
 
 from dataclasses import replace
