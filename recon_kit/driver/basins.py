@@ -16,7 +16,7 @@ UNSEEN_LIMIT = 1 / 6  # which four descents reach if they all end alike
 DOUBT = 0.5  # surprises that a poor fit adds: it then takes 7 descents
 SIGNAL_DOUBT = 2.0  # if its residuals are mostly signal: 16 descents
 POOR = 0.5  # the poorness from which the best fit may be a false minimum
-RUGGED = 3  # minima
+MANY_MINIMA = 3
 FAR = 0.3  # a distance: a descent that had less far to go counts for less
 STEERED = 0.5  # the least that a descent counts whose steps were neither foreseen nor enough to learn its slopes
 FLOOR = 0.1  # a poor minimum always counts a little, as a sign that the landscape has many
@@ -66,7 +66,7 @@ class Census:
     @property
     def may_have_rival(self) -> bool:
         """Whether the best fit is decent, but either poor or one minimum among many."""
-        return bool(self.minima) and not self.is_lost and (self.poorness > POOR or len(self.minima) >= RUGGED)
+        return bool(self.minima) and not self.is_lost and (self.poorness > POOR or len(self.minima) >= MANY_MINIMA)
 
     @property
     def prior(self) -> float:

@@ -9,7 +9,7 @@ from ..inference import Target, holding, minimize
 from ..problem import Array
 from ..surrogate import Emulator
 from .archive import Archive, nearest
-from .blur import Blurred
+from .blur import Blurred, blurred_emulator
 from .emulators import reach, target_of
 from .failures import LIKELY
 
@@ -85,8 +85,16 @@ class Chart:
         return nearest(archive.problem, points, archive.taken(pending)) * (chance < LIKELY) * (1 - chance) ** 2
 
 
+@dataclass(frozen=True)
 class BlurredChart(Chart):
-    """Of the blurred residuals, by a `blurred_emulator`. A place that does not fit these does not fit."""
+    """Of the blurred residuals around the run in row `centre`, which fits. A place that misses these does not fit."""
+
+    centre: int
+
+    @classmethod
+    def around(cls, archive: Archive, centre: int) -> "BlurredChart":
+        """By the runs nearest to that one."""
+        return cls(archive, blurred_emulator(archive, centre), centre)
 
     @property
     def _held(self) -> slice:
@@ -94,8 +102,9 @@ class BlurredChart(Chart):
 
     @cached_property
     def _target(self) -> Target:
-        return Blurred.on(self.archive, self.emulator, self.archive.full[[self.archive.best]])
+        return Blurred.on(self.archive, self.emulator, self.archive.full[[self.centre]])
 
     @cached_property
     def _least(self) -> float:
-        return -self._target(self.full(self.archive.full[[self.archive.best]]))[0]
+        """The centre's cost stands in for the best run's, which may lie beyond what the emulator knows."""
+        return -self._target(self.full(self.archive.full[[self.centre]]))[0]

@@ -24,7 +24,7 @@ from .pursuit import Errand, Pursuit, Slope
 from .refinement import Refinement
 from .smoothing import runs_needed, smooth_emulator, spaced_rows
 
-RIVALS = 3
+RIVALS = 3  # minima of the coarse model that fine runs may try before its search has ended
 RIDGE = 0.01  # leaves the leverage large but finite in a direction that no run has probed
 
 

@@ -11,7 +11,6 @@ import numpy as np
 
 from ..problem import Array
 from .archive import FAIR, Archive, spread_out
-from .blur import blurred_emulator
 from .chart import BlurredChart, Chart
 from .emulators import reach
 from .refinement import Refinement
@@ -53,7 +52,7 @@ class _Neighbourhood:
     @cached_property
     def _near(self) -> Chart:
         """By the nearest runs, which learns most from a probe. Blurred outputs can be predicted further out."""
-        return BlurredChart(self.archive, blurred_emulator(self.archive, self.centre))
+        return BlurredChart.around(self.archive, self.centre)
 
     @cached_property
     def _whole(self) -> Chart:

@@ -9,6 +9,7 @@ from benchmarks.synthetic import measure
 import recon_kit as rk
 from recon_kit.driver.assessment import Assessment
 from recon_kit.driver.blur import blur
+from recon_kit.driver.chart import BlurredChart
 from recon_kit.driver.descent import RADIUS, Descent
 from recon_kit.driver.planning import Pending, State, step
 from recon_kit.driver.ridges import up_the_valley
@@ -68,6 +69,22 @@ def test_a_blurred_step_goes_most_of_the_way_to_a_peak_that_no_run_overlaps(is_s
     archive = peak_runs([0.42, 0.38, 0.33, 0.27], np.random.default_rng(0).permutation(x) if is_shuffled else x)
     assert np.ptp(archive.cost) < 1e-3 * archive.cost.min()  # the misfit tells nothing of the way
     assert Descent(archive, 0, RADIUS, 1.0).blurred_step.point[0] == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_blurred_chart_measures_from_its_own_mode():
+    """The runs around one mode cannot predict the best run, which lies in the other."""
+    x = np.linspace(0, 1, 50)
+
+    def model(a):
+        return np.exp(np.cos(9 * a) * x)
+
+    study = rk.Study(rk.Problem({"a": (0, 1)}, model(0.2), rk.Gaussian(0.01), x=x), None)
+    twin = 0.2 + 2 * np.pi / 9
+    for a in [0.2, *(twin + 1e-4 + np.linspace(0, 0.01, 12))]:
+        study.add({"a": a}, model(a))
+    chart = BlurredChart.around(assess(study).archive, centre=1)
+    exact = np.linalg.norm(model(twin + 0.02) - model(twin)) / 0.01
+    assert chart.change(np.array([[twin + 0.02]]))[0] == pytest.approx(exact, rel=0.02)
 
 
 def test_blurred_white_noise_is_white():
