@@ -16,14 +16,14 @@ UNSEEN_LIMIT = 1 / 6  # which four descents reach if they all end alike
 DOUBT = 0.5  # surprises that a poor fit adds: it then takes 7 descents
 SIGNAL_DOUBT = 2.0  # if its residuals are mostly signal: 16 descents
 POOR = 0.5  # the poorness from which the best fit may be a false minimum
-MANY_MINIMA = 3
+MANY_MINIMA = 3  # from which even a good fit may have a rival
 FAR = 0.3  # a distance: a descent that had less far to go counts for less
 STEERED = 0.5  # the least that a descent counts whose steps were neither foreseen nor enough to learn its slopes
 FLOOR = 0.1  # a poor minimum always counts a little, as a sign that the landscape has many
 STALL = 0.05  # of the stake: a step that promises less is not taken
 PACE = 0.25  # of the stake: a descent that gains less in d + PATIENCE steps is given up
 PATIENCE = 2
-TRIES = 2  # for each parameter: the runs without a gain after which no blurred step is taken
+BLURRED_TRIES = 2  # for each parameter: the runs without a gain after which no blurred step is taken
 FOLLOWED = 0.35  # the share of the screened starts, the best, from which a descent sets out
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
 SAME_OUTPUT = 0.3  # of the residuals' norm: poor minima whose outputs differ by less are one
@@ -123,7 +123,7 @@ def _off_the_shoulder(trail: Trail) -> Step | None:
     descent = trail.descent
     then = descent.archive
     in_vain = sum(entry.time > then.times[descent.centre] for entry in trail.entries)
-    if then.is_lost or then.within(FAIR)[descent.centre] or in_vain >= TRIES * then.d:
+    if then.is_lost or then.within(FAIR)[descent.centre] or in_vain >= BLURRED_TRIES * then.d:
         return None
     return descent.blurred_step
 
@@ -147,7 +147,9 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
         return onward
     if step is None:  # an exact emulator aims at the very run that has found the optimum
         found = landscape.within(1) & (space.distance(landscape.points, descent.aim[None])[:, 0] < 1e-9)
-        return int(found.argmax()) if found.any() else _off_the_shoulder(trail) or descent.centre
+        if found.any():
+            return int(found.argmax())
+        return _off_the_shoulder(trail) or descent.centre
     distance = space.distance(landscape.points, step.point[None])[:, 0]
     ahead = (landscape.cost < descent.cost - GOOD_STEP * step.gain) & (distance < ARRIVAL * step.length)
     if ahead.any() and descent.achieved > GOOD_STEP:

@@ -29,10 +29,12 @@ class Chart:
 
     @property
     def _held(self) -> slice:
+        """The parameters that a descent on the chart leaves as they are."""
         return self.archive.problem.space.error
 
     @property
     def _least(self) -> float:
+        """The cost from which `excess` is measured."""
         return self.archive.cost.min()
 
     def full(self, points: Array) -> Array:

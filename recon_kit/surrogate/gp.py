@@ -135,7 +135,7 @@ class GaussianProcess:
         return squares / precision**2, self.amplitudes[:, None] / precision + 1e-300
 
     def overconfidence(self, rows: Array | slice = slice(None)) -> Array:
-        """(bands,): the mean of the first of those over the second at these points, and at least 1."""
+        """(bands,): the mean ratio of squared to expected leave-one-out error at these points, and at least 1."""
         return np.fmax(np.divide(*self.held_out)[:, rows].mean(axis=1), 1)
 
     def forecast_ratios(self, rows: Array) -> Array:
