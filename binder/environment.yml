@@ -2,7 +2,7 @@ name: recon_kit
 channels:
   - conda-forge
 dependencies:
-  - python=3.11
-  - george>=0.4.3  # compiled, so that no C++ compiler is needed on any platform
+  - python=3.15
+  - cxx-compiler  # pip compiles george
   - ngspice  # the external solver of notebook 06
   - pip

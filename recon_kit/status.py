@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+lazy from tqdm import tqdm
 
 from .driver.progress import Basin
 
@@ -44,7 +45,7 @@ class Status:
         """What keeps a study that is not done from its goal."""
         return self.advice or f"Its stage is: {self.stage}."
 
-    def with_coarse(self, calls: int, spent: float) -> "Status":
+    def with_coarse(self, calls: int, spent: float) -> Status:
         """With the coarse runs, which a budget that is advised for the `remaining` calls must cover too."""
         advice = f"{self.advice} Add {math.ceil(spent)} for the coarse runs." if self.remaining else self.advice
         return replace(self, coarse_calls=calls, coarse_spent=spent, advice=advice)
@@ -66,8 +67,6 @@ class StatusBar:
     """A line of text that follows a run from its `first` status."""
 
     def __init__(self, first: Status, budget: int) -> None:
-        from tqdm import tqdm
-
         calls = math.ceil(first.spent)
         self._budget = budget
         self._bar = tqdm(total=max(budget, calls), initial=calls, bar_format=LAYOUT, file=sys.stdout, mininterval=1)

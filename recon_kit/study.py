@@ -8,9 +8,10 @@ from dataclasses import replace
 from functools import partial
 from numbers import Real
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from pandas import DataFrame
 
 from .driver.pilot import Fit, Pilot
 from .driver.results import Surrogate
@@ -32,9 +33,6 @@ from .runs.repeats import Repeats
 from .runs.table import runs_table
 from .runs.workers import Pool
 from .status import CHECKING, Status, reporter
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 CONFIRM = "call run, or ask and tell, which repeats one of them"
 
@@ -77,18 +75,18 @@ class Study(Displayed):
         """For another one on the same runs, see `reuse`."""
         return self._pilot.problem
 
-    def reuse(self, problem: Problem) -> "Study":
+    def reuse(self, problem: Problem) -> Study:
         """A study of other data, priors or errors that shares this one's journal, even one in memory."""
         self.problem.check_same_model(problem)
         return Study(problem, self.journal, seed=self.seed, **self._pilot.search_options(problem))
 
     def adopt(
         self,
-        path: "str | PathLike | Journal | Study",
+        path: str | PathLike | Journal | Study,
         *,
         values: Mapping[str, float] | None = None,
         renamed: Mapping[str, str] | None = None,
-    ) -> "Study":
+    ) -> Study:
         """Copy the finished runs of another journal, or of another study, that this one lacks.
 
         `values` gives what each new parameter was in them. `renamed` maps old names to new ones, of parameters or
@@ -206,7 +204,7 @@ class Study(Displayed):
         verify: bool = True,
         coarse: Model | None = None,
         coarse_cost: float = COARSE_COST,
-    ) -> "Study":
+    ) -> Study:
         """Call `model` until `goal` is reached or the journal holds `budget` runs.
 
         `goal` is "posterior", "map" or "explore" (the whole prior). `workers` calls run at once, in processes
@@ -321,7 +319,7 @@ class Study(Displayed):
         return status
 
     @property
-    def runs(self) -> "DataFrame":
+    def runs(self) -> DataFrame:
         """A row per run, by id: the parameters, status, reason of a failure, duration and -log posterior.
 
         If there are coarse runs, the column `level` tells them from the fine ones.

@@ -56,7 +56,7 @@ class Archive:
     entries: tuple[Entry, ...] = ()
     distrusted: tuple[int, ...] = ()  # the slow parameters, by axis, whose derivatives are set aside
 
-    def extended(self, finished: Sequence[Run]) -> "Archive":
+    def extended(self, finished: Sequence[Run]) -> Archive:
         """With the runs of `finished` that come after its own."""
         problem = self.problem
         known = len(self.finished)
@@ -78,7 +78,7 @@ class Archive:
         assert self.observer is not None
         return _scored(self.problem, self.observer, entries)
 
-    def before(self, time: int) -> "Archive":
+    def before(self, time: int) -> Archive:
         """As it was when so many runs had finished."""
         if time >= len(self.finished):
             return self
@@ -277,7 +277,7 @@ def _flattened(observer: Observer, run: Run, point: Array) -> Array | None:
     assert run.values is not None
     try:
         output = observer.flatten(run.values)
-    except (ValueError, TypeError):  # unlike the other runs' outputs
+    except ValueError, TypeError:  # unlike the other runs' outputs
         return None
     seen = output[observer.likelihood.observed] if observer.direct else np.nan_to_num(output, posinf=0, neginf=0)
     return output if np.abs(seen).max() < LARGEST_OUTPUT else None

@@ -55,13 +55,13 @@ class Assessment:
     memo: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, problem: Problem, seed: int, local: bool) -> "Assessment":
+    def of(cls, problem: Problem, seed: int, local: bool) -> Assessment:
         """Of no runs."""
         archive = Archive(problem)
         rigid = problem.for_search()
         return cls(archive, archive if rigid is problem else Archive(rigid), seed, local)
 
-    def extended(self, finished: Sequence[Run]) -> "Assessment":
+    def extended(self, finished: Sequence[Run]) -> Assessment:
         """Of all the runs in `finished`, which as a rule begin with its own."""
         known = self.scored.finished
         if len(finished) < len(known) or any(new is not old for new, old in zip(finished, known)):

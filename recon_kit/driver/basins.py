@@ -115,7 +115,7 @@ def _is_given_up(trail: Trail) -> bool:
         costs = np.minimum.accumulate(costs)[d:]  # its first runs were no steps
     elif len(costs) == 1 and trail.number % 2 and descent.archive.is_lost and trail.rank > FOLLOWED:
         return trail.entries[0].time > trail.number  # but the user's starts, which come first, are all followed
-    return len(costs) > patience and costs[:-patience].min() - descent.cost < PACE * _stake(trail)
+    return len(costs) > patience and float(costs[:-patience].min()) - descent.cost < PACE * _stake(trail)
 
 
 def _off_the_shoulder(trail: Trail) -> Step | None:

@@ -45,7 +45,7 @@ class Blurred(Target):
     """On a `blurred_emulator`, whose outputs are the residuals. Only the slow parameters have a say."""
 
     @classmethod
-    def on(cls, archive: Archive, emulator: Emulator, around: Array) -> "Blurred":
+    def on(cls, archive: Archive, emulator: Emulator, around: Array) -> Blurred:
         """With the periods laid around the points (n, D)."""
         assert archive.observer is not None
         return cls(archive.problem, archive.observer, emulator, window(archive.problem, around), None, physical=True)

@@ -68,7 +68,7 @@ def calibrated_emulator(archive: Archive, memo: dict[Any, Any]) -> Emulator:
     if counted.any():  # the later runs may all have been left out of the fit
         ratios = forecaster.forecast_ratios(later)[:, counted].clip(max=LARGEST_RATIO).sum(axis=1)
         total = forecaster.amplitudes @ ratios / (forecaster.amplitudes.sum() + 1e-300)
-    factor = (total + PRIOR_SQUARES) / max(counted.sum(), 1)
+    factor = (total + PRIOR_SQUARES) / max(int(counted.sum()), 1)
     if (refining & near).sum() < TRIALS:
         factor *= UNTRIED
     return emulator.calibrated(np.maximum(emulator.gp.overconfidence(near[runs.labels]), factor))

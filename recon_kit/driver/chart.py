@@ -94,7 +94,7 @@ class BlurredChart(Chart):
     centre: int
 
     @classmethod
-    def around(cls, archive: Archive, centre: int) -> "BlurredChart":
+    def around(cls, archive: Archive, centre: int) -> BlurredChart:
         """By the runs nearest to that one."""
         return cls(archive, blurred_emulator(archive, centre), centre)
 

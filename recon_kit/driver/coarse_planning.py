@@ -48,8 +48,8 @@ class Call:
     alone: bool = False  # whether the coarse runs had no part in it
 
 
-Result = tuple[Call, Course]
-Waiting = Mapping[Level, Pending]
+type Result = tuple[Call, Course]
+type Waiting = Mapping[Level, Pending]
 
 
 def step_with_coarse(course: Course, levels: Levels, pending: Waiting, cost: float | None) -> Result:
@@ -62,7 +62,7 @@ def step_with_coarse(course: Course, levels: Levels, pending: Waiting, cost: flo
         return (_guided if levels.searched else _alone)(course, levels, pending)
     try:
         call, course = _twin(course, levels, pending) or _in_stages(course, levels, pending, cost)
-    except (np.linalg.LinAlgError, FloatingPointError):  # runs that defeat our algebra: one more will change them
+    except np.linalg.LinAlgError, FloatingPointError:  # runs that defeat our algebra: one more will change them
         call = _filler(levels, pending, idle=False)
     return call, replace(course, fine=replace(course.fine, resumed=False))
 

@@ -97,7 +97,7 @@ class Descent:
         misses = likelihood.misses(self.archive.channels(np.array([self.centre])))
         return float((likelihood.residuals(misses, self.here[:, self.archive.problem.space.error])[0] ** 2).sum())
 
-    def after(self, archive: Archive, entry: Entry) -> "Descent":
+    def after(self, archive: Archive, entry: Entry) -> Descent:
         """With the trust region moved and resized by the result of a step. `archive` holds that `entry`."""
         length = float(archive.problem.space.distance(entry.point[None], self.here)[0, 0])
         moved = replace(

@@ -40,7 +40,7 @@ def training_set(archive: Archive, rows: Array, remoteness: Array, centre: Array
     valid = np.isfinite(inputs(archive.points[rows])).all(axis=1)  # not so beyond a bound of 0
     rows = rows[valid]
     derivatives = []
-    for place, axis in np.argwhere(archive.sloped[rows])[: max(MAX_OBSERVATIONS - len(rows), 0)]:
+    for place, axis in np.argwhere(archive.sloped[rows])[: max(MAX_OBSERVATIONS - len(rows), 0)].tolist():
         slope = derivative(archive, rows[place], axis)
         if slope is not None:
             derivatives.append(Derivative(place, axis, slope))

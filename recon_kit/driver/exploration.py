@@ -25,7 +25,7 @@ class Exploration:
     points: Array
 
     @classmethod
-    def of(cls, archive: Archive, emulator: Emulator | None, rng: np.random.Generator) -> "Exploration":
+    def of(cls, archive: Archive, emulator: Emulator | None, rng: np.random.Generator) -> Exploration:
         """With the kernel of an earlier `emulator` as a warm start, if there is one."""
         fitted = fit_emulator(prior_runs(archive), emulator.gp.tuning if emulator else None, kinks=True)
         return cls(archive, fitted.calibrated(fitted.gp.overconfidence()), archive.draw(DRAWS, rng))

@@ -37,11 +37,11 @@ class Levels:
     memo: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, problem: Problem, seed: int, local: bool) -> "Levels":
+    def of(cls, problem: Problem, seed: int, local: bool) -> Levels:
         """Of no runs."""
         return cls(Assessment.of(problem, seed, local), Assessment.of(problem, seed, local))
 
-    def extended(self, fine: Sequence[Run], coarse: Sequence[Run]) -> "Levels":
+    def extended(self, fine: Sequence[Run], coarse: Sequence[Run]) -> Levels:
         """Of all these finished runs."""
         levels = Levels(self.fine.extended(fine), self.coarse.extended(coarse), self.memo)
         return self if levels.fine is self.fine and levels.coarse is self.coarse else levels
@@ -80,7 +80,7 @@ class Levels:
         first = self.coarse.scored.usable[0]
         try:
             return np.array_equal(observer.flatten(first.run.values or {}), np.asarray(first.output), equal_nan=True)
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return False
 
     @cached_property

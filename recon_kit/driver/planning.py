@@ -79,7 +79,7 @@ class State:
     exploration: Exploration | None = None  # a quick one, warm-started from the one before
 
 
-Result = tuple[Plan, State]
+type Result = tuple[Plan, State]
 
 
 def step(state: State, assessment: Assessment, pending: Pending) -> Result:

@@ -62,7 +62,7 @@ class Refinement:
     candidates: Array  # (m, d) for the next run; the particles come first
 
     @classmethod
-    def of(cls, archive: Archive, emulator: Emulator, rng: np.random.Generator) -> "Refinement":
+    def of(cls, archive: Archive, emulator: Emulator, rng: np.random.Generator) -> Refinement:
         """Find the emulator's optima near the runs that fit, and cover them with particles."""
         space = archive.problem.space
         target = target_of(archive, emulator, around=archive.full[archive.within(1)])

@@ -3,9 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from pandas import DataFrame
+lazy from scipy import stats
 
 from ..inference import Check, Posterior, draw_posterior, sample_exact
 from ..problem import Array, Observer, Problem, in_blocks, single_threaded
@@ -15,9 +17,6 @@ from . import coarse_verdict, verdict
 from .archive import Archive
 from .emulators import prior_runs, target_of
 from .levels import Levels
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 SOBOL_LIMIT = 0.04  # the surrogate's error over the output's spread
 SOBOL_DRAWS = 2**13
@@ -34,14 +33,14 @@ class UnusedOutput:
     roughness: float  # what the emulator takes for noise, as no run was chosen to resolve it
 
     @classmethod
-    def of(cls, kept: Kept, archive: Archive) -> "UnusedOutput | None":
+    def of(cls, kept: Kept, archive: Archive) -> UnusedOutput | None:
         """None if it is too large, or unlike from run to run."""
         if not 0 < kept.size <= MAX_EMULATED:
             return None
         runs = prior_runs(archive)
         try:
             outputs = np.array([kept.read(archive.usable[row].run.values or {}) for row in runs.labels])
-        except (ValueError, TypeError):
+        except ValueError, TypeError:
             return None
         spreads = np.ptp(outputs, axis=0)
         level = UNUSED_LEVEL * (spreads[np.isfinite(spreads)].max(initial=0) or 1.0)
@@ -73,7 +72,7 @@ class Surrogate:
         self.checks = checks
 
     @single_threaded()
-    def reuse(self, problem: Problem) -> "Surrogate":
+    def reuse(self, problem: Problem) -> Surrogate:
         """Of the same runs, for other data, priors or errors."""
         if problem is self.problem:
             return self
@@ -188,15 +187,12 @@ def sample(
 
 
 @single_threaded()
-def sobol(source: Any, quantity: Callable[[Any], Any] | None = None, *, seed: int = 0) -> "DataFrame":
+def sobol(source: Any, quantity: Callable[[Any], Any] | None = None, *, seed: int = 0) -> DataFrame:
     """First-order and total Sobol indices over the prior, from a study or its surrogate.
 
     They divide the variance of the whole output, each channel in units of its error, or of one number per
     output that `quantity` computes from a batch of n outputs, such as `lambda f: f[:, 3]`.
     """
-    from pandas import DataFrame
-    from scipy import stats
-
     surrogate = source if isinstance(source, Surrogate) else source.surrogate
     problem = surrogate.problem
     exploration = surrogate.assessment.exploration

@@ -37,7 +37,7 @@ class Survey(Chart):
     proven: bool = False  # whether the emulator is known to be accurate everywhere
 
     @classmethod
-    def of(cls, landscape: Archive, good: Array, seed: tuple[int, ...], memo: dict[Any, Any]) -> "Survey":
+    def of(cls, landscape: Archive, good: Array, seed: tuple[int, ...], memo: dict[Any, Any]) -> Survey:
         """With the emulator's variance scaled to its errors at the most isolated runs."""
         runs = survey_runs(landscape)
         known = int(RETUNING ** np.floor(np.log(len(landscape)) / np.log(RETUNING)))

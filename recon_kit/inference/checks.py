@@ -46,7 +46,7 @@ class Check:
         verdict: str = "caution",
         bad: Any = None,
         evidence: str = "",
-    ) -> "Check":
+    ) -> Check:
         """Passes unless it is `bad`, which by default means that the value is above the limit."""
         if bad is None:
             bad = value > limit

@@ -66,7 +66,7 @@ def misfits(problem: Problem, channels: Array, point: Array) -> list[Misfit]:
             chi2=squares / mean * len(z) / dof,
             chi2_limit=float(chdtri(effective_dof, CHANCE) / effective_dof),
             correlation=float((z * z[own.previous])[linked].sum() / max(squares, ROUNDING * len(z))),
-            correlation_limit=float(min(NORMAL_LIMIT / np.sqrt(max(linked.sum(), 1)), 0.9)),
+            correlation_limit=float(min(NORMAL_LIMIT / np.sqrt(max(int(linked.sum()), 1)), 0.9)),
             outlier=float(abs(z[worst]) / robust_sd) if stands_out else 0.0,
             # The median of the residuals is worth about a third of their degrees of freedom.
             outlier_limit=float(-stdtrit(max(dof / 3, 2), CHANCE / 2 / len(z))),

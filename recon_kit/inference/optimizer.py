@@ -7,7 +7,7 @@ import numpy as np
 from ..problem import Array, in_blocks
 from .target import Target
 
-Box = tuple[Array, Array]  # the lowest and the highest point allowed
+type Box = tuple[Array, Array]  # the lowest and the highest point allowed
 SPRING = 4.0  # holds a perturbed fit near its start: about the curvature of the unit box's own width
 PROBE = 0.2  # of a step: where the residuals' second derivative along it is measured
 MAX_ACCELERATION = 0.75  # of a step's length, as Transtrum and Sethna advise

@@ -4,9 +4,10 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from pandas import DataFrame
 
 from ..problem import Array, Problem
 from ..problem.arrays import by_columns
@@ -17,13 +18,10 @@ from .prediction import Prediction, predict
 from .share import DERIVED_LIMIT, ErrorBudget
 from .target import Target
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
-
 LEVELS = {"2.5%": 0.025, "16%": 0.16, "median": 0.5, "84%": 0.84, "97.5%": 0.975}
 PREDICTED_VALUES = 8_000_000  # draws times channels, which bounds the memory of `predict`
 RED, ORANGE, GREEN = "#D55E00", "#E69F00", "#009E73"
-Function = Callable[[Mapping[str, Any]], Any]
+type Function = Callable[[Mapping[str, Any]], Any]
 
 
 @dataclass(frozen=True)
@@ -82,9 +80,9 @@ class Posterior(Displayed):
         return {name: quantity.unit for name, quantity in self._quantities.items()}
 
     @property
-    def samples(self) -> "DataFrame":
+    def samples(self) -> DataFrame:
         """One row a sample."""
-        return _frame({name: self[name] for name in self})
+        return DataFrame({name: self[name] for name in self})
 
     @property
     def _checks(self) -> Sequence[Check]:
@@ -99,9 +97,9 @@ class Posterior(Displayed):
         return [*self._own_checks, Check.of("derived quantities", shares[worst], DERIVED_LIMIT, remedy, "fail")]
 
     @property
-    def checks(self) -> "DataFrame":
+    def checks(self) -> DataFrame:
         """One row a check: value, limit, verdict (pass, caution, fail or not checked), evidence and remedy."""
-        table = _frame([asdict(check) for check in self._checks]).set_index("name").rename_axis("check")
+        table = DataFrame([asdict(check) for check in self._checks]).set_index("name").rename_axis("check")
         return table[["value", "limit", "verdict", "evidence", "remedy"]]
 
     @property
@@ -110,7 +108,7 @@ class Posterior(Displayed):
         return all(check.verdict != "fail" for check in self._checks)
 
     @property
-    def modes(self) -> list[tuple[float, "DataFrame"]]:
+    def modes(self) -> list[tuple[float, DataFrame]]:
         """The weight and the samples of each separate mode, heaviest first."""
         samples = self.samples
         return [(len(rows) / len(samples), samples.iloc[rows]) for rows in self._modes]
@@ -128,20 +126,20 @@ class Posterior(Displayed):
             "unit": quantity.unit,
         }
 
-    def summary(self, mode: int | None = None) -> "DataFrame":
+    def summary(self, mode: int | None = None) -> DataFrame:
         """Estimates of each parameter, over the whole posterior or within one `mode`.
 
         The shares say how far the surrogate's error and the sampler's may have moved them, in units of sd.
         """
         if mode is not None and not -len(self._modes) <= mode < len(self._modes):
             raise IndexError(f"mode must be from 0 to {len(self._modes) - 1}, not {mode}")
-        return _frame([self._row(name, mode) for name in self], index=list(self))
+        return DataFrame([self._row(name, mode) for name in self], index=list(self))
 
-    def correlations(self) -> "DataFrame":
+    def correlations(self) -> DataFrame:
         """The correlation matrix."""
         return self.samples.corr()
 
-    def derive(self, **functions: Function | tuple[Function, str]) -> "Posterior":
+    def derive(self, **functions: Function | tuple[Function, str]) -> Posterior:
         """A copy with further quantities, each a function of the parameters: `area=lambda p: p["w"] * p["h"]`.
 
         A pair `(function, "nm²")` also gives the unit. A name that was derived before is replaced.
@@ -199,14 +197,13 @@ class Posterior(Displayed):
         """The chains in ArviZ's container, one chain a walker."""
         import arviz
 
-        is_old = arviz.__version__.startswith("0.")
         for name in self:
-            if name in ("chain", "draw") or ("/" in name and not is_old):
+            if name in ("chain", "draw") or "/" in name:
                 raise ValueError(f"ArviZ cannot hold the name {name!r}: rename it, or use post.chains")
         draws = {name: chain.T for name, chain in self.chains.items()}
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*[Mm]ore chains|.*chain dimension")  # there are, by design
-            return arviz.from_dict(draws if is_old else {"posterior": draws})
+            return arviz.from_dict({"posterior": draws})
 
     def card(self) -> Card:
         """The verdict, what to do about it, and the table of estimates: the fields of both displays."""
@@ -258,19 +255,13 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def _frame(*args: Any, **kwargs: Any) -> "DataFrame":
-    from pandas import DataFrame  # a quarter of a second that a script without tables need not spend
-
-    return DataFrame(*args, **kwargs)
-
-
 def _measured(problem: Problem) -> Array:
     """All data without their gaps, in an order that does not depend on how they are split into data sets."""
     values = np.concatenate([part.likelihood.data.ravel() for part in problem.likelihood.parts.values()])
     return np.sort(values[~np.isnan(values)])
 
 
-def compare(*args: Any, **named: Posterior) -> "DataFrame":
+def compare(*args: Any, **named: Posterior) -> DataFrame:
     """Bayes factors against the best of several posteriors of the same data, with equal prior odds.
 
     Pass them by keyword, in a dict of names, or unnamed.
@@ -285,7 +276,7 @@ def compare(*args: Any, **named: Posterior) -> "DataFrame":
         if not np.array_equal(_measured(posts[first].problem), _measured(posts[name].problem)):
             raise ValueError(f"{name!r} and {first!r} have different data, so their evidences cannot be compared")
     rows = [(post.log_evidence, post.log_evidence_error, post.converged) for post in posts.values()]
-    table = _frame(rows, index=list(posts), columns=["log_evidence", "error", "converged"])
+    table = DataFrame(rows, index=list(posts), columns=["log_evidence", "error", "converged"])
     table.insert(2, "log_bayes_factor", table.log_evidence - table.log_evidence.max())
     table.insert(3, "bayes_factor", np.exp(table.log_bayes_factor))
     table.insert(4, "probability", table.bayes_factor / table.bayes_factor.sum())

@@ -15,7 +15,7 @@ from .mixture import Mixture, effective_size, log_sum_exp
 from .optimizer import SPRING, Perturbation, holding, minimize
 from .target import Target
 
-LogDensity = Callable[[Array], Array]
+type LogDensity = Callable[[Array], Array]
 MAX_MODES = 24
 BOX_CURVATURE = 12  # the inverse variance of a flat prior on the unit interval
 COPIES = 8  # points around each perturbed fit
@@ -69,7 +69,7 @@ class Proposal:
     shares: Array
 
     @classmethod
-    def around(cls, target: Target, optima: Array, rng: np.random.Generator, count: int) -> "Proposal":
+    def around(cls, target: Target, optima: Array, rng: np.random.Generator, count: int) -> Proposal:
         """Cover every one of the local `optima` (n, D) that may hold mass; many may be one mode, or one ridge."""
         size = optima.shape[1]
         log_p = target(optima)
@@ -113,7 +113,7 @@ class Particles:
     log_weights: Array
 
     @classmethod
-    def draw(cls, target: LogDensity, proposal: Proposal, n: int, rng: np.random.Generator) -> "Particles":
+    def draw(cls, target: LogDensity, proposal: Proposal, n: int, rng: np.random.Generator) -> Particles:
         """n of them."""
         points, origin = proposal.draw(n, rng)
         log_p = target(points)

@@ -40,7 +40,7 @@ class Widened:
     bands: Array
 
     @classmethod
-    def at(cls, target: Target, emulator: Emulator, mode: Array) -> "Widened":
+    def at(cls, target: Target, emulator: Emulator, mode: Array) -> Widened:
         """With the emulator's error carried to the residuals, through `observe` and the error model, at `mode`."""
         centre = emulator.weights(mode[None, : target.d])
         found = []

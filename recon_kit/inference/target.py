@@ -94,7 +94,7 @@ class Target:
     gaps: Emulator | None = field(default=None, kw_only=True)  # a better one for the channels that have no datum
 
     @classmethod
-    def of(cls, problem: Problem, observer: Observer, forward: Forward, around: Array | None = None) -> "Target":
+    def of(cls, problem: Problem, observer: Observer, forward: Forward, around: Array | None = None) -> Target:
         """With the periodic parameters' periods laid around the points `around` (n, D)."""
         centre = np.full(problem.space.size, 0.5) if around is None else window(problem, around)
         reduced = None
@@ -102,7 +102,7 @@ class Target:
             reduced = problem.likelihood.reduced(np.nan_to_num(forward.origin), forward.basis)
         return cls(problem, observer, forward, centre, reduced)
 
-    def for_map(self) -> "Target":
+    def for_map(self) -> Target:
         """The same with `physical` set."""
         return replace(self, physical=True)
 
@@ -138,7 +138,7 @@ class Target:
         return np.where(self.problem.likelihood.observed, channels, self._in_gaps.channels(points))
 
     @property
-    def _in_gaps(self) -> "Target":
+    def _in_gaps(self) -> Target:
         assert self.gaps is not None
         return Target(self.problem, self.observer, self.gaps, self.centre, None)
 

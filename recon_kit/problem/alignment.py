@@ -21,7 +21,7 @@ class Reference:
     unit: Any = None
     name: str = "the data"
 
-    def named(self, name: str) -> "Reference":
+    def named(self, name: str) -> Reference:
         """A copy that error messages call `name`, a plural."""
         return Reference(self.labelled, self.unit, name)
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+lazy from pandas import isna
 
-Array = NDArray[Any]
+type Array = NDArray[Any]
 
 
 def as_numbers(value: Any, what: str) -> Array:
@@ -41,8 +42,6 @@ def _with_mask(value: Any) -> Any:
 
 def _from_objects(array: Array, what: str) -> Array:
     """Numbers from an array of objects, among which None and pandas' NA are gaps."""
-    from pandas import isna
-
     items = array if array.dtype.kind == "O" else array.astype(str).astype(object)  # dates are no numbers
     items = np.where(isna(items), np.nan, items)
     for item in items.flat:

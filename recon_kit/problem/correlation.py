@@ -14,7 +14,7 @@ from scipy.linalg import LinAlgError, cholesky, solve_triangular
 from .arrays import Array
 from .noise import Levels
 
-Whitener = Callable[[Array, Levels], tuple[Array, Any]]
+type Whitener = Callable[[Array, Levels], tuple[Array, Any]]
 MAX_DENSE_CHANNELS = 5000  # whose matrix takes 200 MB
 
 

@@ -18,7 +18,7 @@ from .raw import Labelled, as_labelled
 from .units import conversion, quantity, unit_of, unit_text
 
 MAX_DATA = 100_000
-Observe = Callable[[Any, dict[str, Any]], Any]
+type Observe = Callable[[Any, dict[str, Any]], Any]
 
 
 class Dataset(Immutable):
@@ -77,7 +77,7 @@ class Dataset(Immutable):
             y_label=y_label,
         )
 
-    def masked(self, gaps: Array) -> "Dataset":
+    def masked(self, gaps: Array) -> Dataset:
         """A copy with further gaps where `gaps`, shaped like the data, is True. Labels and unit are kept."""
         data = self.arguments["data"]
         labelled = self.reference.labelled
@@ -89,7 +89,7 @@ class Dataset(Immutable):
         unit = self.reference.unit
         return self.replace(data=values if unit is None else quantity(values, labelled.unit, unit))
 
-    def with_parameters(self, name: str, changes: Mapping[str, Any]) -> "Dataset":
+    def with_parameters(self, name: str, changes: Mapping[str, Any]) -> Dataset:
         """A copy with those `changes` that concern its cheap or error parameters, where it is called `name`."""
         cheap = {key: changes.get(key, value) for key, value in self.arguments["parameters"].items()}
         errors = {own: changes[key] for own, key in self.error_names(name).items() if key in changes}

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from html import escape
 
-Table = Sequence[Sequence[str]]  # the first row is the header
+type Table = Sequence[Sequence[str]]  # the first row is the header
 TEXT_WIDTH = 110  # fits a notebook's output cell
 NARROW = 0.2  # of an sd: a wider gap is at least two units of that sd's last digit
 

@@ -70,7 +70,7 @@ class JointLikelihood:
         parts = self.parts.values()
         return side_by_side([p.likelihood.replicate(channels[:, p.channels], levels[:, p.levels], rng) for p in parts])
 
-    def reduced(self, origin: Array, basis: Array) -> "JointReduced | None":
+    def reduced(self, origin: Array, basis: Array) -> JointReduced | None:
         """`residuals` of the channels `origin + weights @ basis`, as a function of the weights (n, r) and the levels.
 
         It gives `width` residuals in place of K, with the same sum of squares. None if that would be no fewer.

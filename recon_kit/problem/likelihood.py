@@ -14,7 +14,7 @@ from .raw import as_labelled
 from .sigma import bound_sigma
 from .units import conversion
 
-Residuals = Callable[[Array, Array], tuple[Array, Array]]
+type Residuals = Callable[[Array, Array], tuple[Array, Array]]
 
 # The search for a density's peak tries these steps, in sigmas. A round comes at least three times closer.
 PEAK_STEPS = np.concatenate([[0], 2.0 ** np.arange(-8, 15), -(2.0 ** np.arange(-8, 15))])

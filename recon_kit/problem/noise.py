@@ -11,8 +11,8 @@ from scipy.special import digamma, gammaln, xlog1py, xlogy
 from .arrays import Array
 from .parameter import Parameter, split_declared
 
-Levels = dict[str, Any]
-Declared = Mapping[str, Any] | None
+type Levels = dict[str, Any]
+type Declared = Mapping[str, Any] | None
 HALF_LOG_2PI = 0.5 * np.log(2 * np.pi)
 MANY_COUNTS = 30  # from this rate on, Poisson deviances are chi-squared to within 1 %
 

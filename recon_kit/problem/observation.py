@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+lazy from pandas import DataFrame, Series
 
 from .arrays import Array
 from .dataset import Dataset
@@ -64,8 +65,6 @@ def _container(output: Labelled, dataset: Dataset) -> Any:
         coords = {dim: list(labels) for dim, labels in zip(output.dims, output.labels) if labels is not None}
         return DataArray(values, coords, output.dims)
     if output.labels:
-        from pandas import DataFrame, Series
-
         axes = [labels if isinstance(labels, range) else list(labels or ()) for labels in output.labels]
         return Series(values, *axes) if len(axes) == 1 else DataFrame(values, *axes)
     return values

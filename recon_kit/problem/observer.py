@@ -107,7 +107,7 @@ class Kept:
     period: float | None = None
 
     @classmethod
-    def of(cls, output: str, raw: Raw, period: float | None = None) -> "Kept":
+    def of(cls, output: str, raw: Raw, period: float | None = None) -> Kept:
         """Shaped like the output of that name in `raw`."""
         return cls(output, Reference(raw[output], name="other runs' outputs"), period)
 
@@ -168,7 +168,7 @@ class Observer:
 
     @classmethod
     @np.errstate(all="ignore")
-    def of(cls, likelihood: JointLikelihood, prior: Prior, fixed: Mapping[str, float], raw: Raw) -> "Observer":
+    def of(cls, likelihood: JointLikelihood, prior: Prior, fixed: Mapping[str, float], raw: Raw) -> Observer:
         """See `Problem.observer`. `fixed` holds the values that `observe` gets beside the free parameters."""
         space = prior.space
         compared = {}

@@ -8,6 +8,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+lazy from scipy.stats import Normal
 
 from .arrays import Array
 
@@ -59,8 +60,6 @@ class Parameter:
 
     def __getstate__(self) -> dict[str, Any]:
         if self.prior is not None and not hasattr(self.prior, "ppf"):
-            from scipy.stats import Normal
-
             # Left to itself, SciPy's Normal(mu, sigma) comes back as a standard normal, without a word.
             copyreg.pickle(Normal, _reduce_without_constructor)
         return vars(self)

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 from scipy.special import gammaln, xlogy
+lazy from scipy.stats import multivariate_normal
 
 from .arrays import Array, by_columns
 from .space import Space
 
-Constraint = Callable[[dict[str, Any]], Any]
-JointPriors = Mapping[tuple[str, ...], Any]
+type Constraint = Callable[[dict[str, Any]], Any]
+type JointPriors = Mapping[tuple[str, ...], Any]
 TRIES = 100_000  # random points, after which a prior counts as empty
 TRIAL_POINTS = 256  # on which a constraint must show that it takes columns
 SPREAD_DRAWS = 4000  # give a standard deviation to 1 %
@@ -32,8 +33,6 @@ def marginals(joint: JointPriors, kept: Sequence[str]) -> dict[tuple[str, ...], 
         if len(keep) == len(names):
             result[names] = prior
         elif keep and is_normal(prior):
-            from scipy.stats import multivariate_normal  # slow to import, but whoever has such a prior has done so
-
             result[tuple(names[i] for i in keep)] = multivariate_normal(prior.mean[keep], prior.cov[np.ix_(keep, keep)])
     return result
 

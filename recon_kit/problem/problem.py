@@ -177,7 +177,7 @@ class Problem(Displayed, Immutable):
 
     # Related problems
 
-    def with_parameters(self, changes: Mapping[str, Any]) -> "Problem":
+    def with_parameters(self, changes: Mapping[str, Any]) -> Problem:
         """A copy in which these parameters, of any role, have other bounds, priors or fixed values."""
         known = [*self._parameters, *self._observed_fixed]
         if unknown := [name for name in changes if name not in known]:
@@ -188,7 +188,7 @@ class Problem(Displayed, Immutable):
             return self.replace(parameters=parameters, noise=datasets[""].arguments["noise"])
         return self.replace(parameters=parameters, data=datasets.get("", datasets), **NONE_SHARED)
 
-    def check_same_model(self, other: "Problem") -> None:
+    def check_same_model(self, other: Problem) -> None:
         """Refuse a problem that the same simulator's runs cannot serve, as far as that shows without an output."""
         ours = sorted([*self.names, *self.fixed])
         theirs = sorted([*other.names, *other.fixed])
@@ -203,7 +203,7 @@ class Problem(Displayed, Immutable):
                 what = describe_output(name, "output")
                 raise ValueError(f"the runs' {what} has shape {old.data.shape}, but the data have {new.data.shape}")
 
-    def for_search(self) -> "Problem":
+    def for_search(self) -> Problem:
         """The same slow and cheap parameters, priors, data and channels, under errors that cannot absorb misfit.
 
         Correlation is dropped. All data sets with a free error parameter get a fixed pattern of sigma, in which they

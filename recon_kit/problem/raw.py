@@ -10,7 +10,7 @@ import numpy as np
 from .arrays import Array, as_numbers
 from .units import is_xarray, magnitude, unit_of, unit_text
 
-Labels = Sequence[str | int | float]
+type Labels = Sequence[str | int | float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +34,7 @@ class Labelled:
         return {key: value for key, value in fields.items() if value}
 
     @classmethod
-    def described(cls, values: Any, description: Mapping[str, Any]) -> "Labelled":
+    def described(cls, values: Any, description: Mapping[str, Any]) -> Labelled:
         """The inverse of `description`, whose keys may stand among others."""
         return cls(
             as_numbers(values, "the stored output"),
@@ -44,7 +44,7 @@ class Labelled:
         )
 
 
-Raw = Mapping[str, Labelled]  # by output name, which is "" for a model that returns one array
+type Raw = Mapping[str, Labelled]  # by output name, which is "" for a model that returns one array
 
 
 def as_raw(returned: Any, what: str = "the model's output") -> Raw:

@@ -12,7 +12,7 @@ from .noise import ErrorModel, Groups, Levels
 from .raw import Labelled, axes_of
 from .units import unit_of
 
-SigmaFunction = Callable[[Any, Levels], Any]
+type SigmaFunction = Callable[[Any, Levels], Any]
 
 
 def bound_sigma(noise: ErrorModel, data: Reference) -> SigmaFunction:

@@ -35,7 +35,7 @@ class Space:
         cheap: Mapping[str, Parameter],
         error: Mapping[str, Parameter],
         fixed: Mapping[str, float],
-    ) -> "Space":
+    ) -> Space:
         """The space of these parameters, with priors taken to fill their bounds."""
         free = {**slow, **cheap, **error}
         first_error = len(slow) + len(cheap)

@@ -17,8 +17,8 @@ from .cluster import cancellation
 from .files import FileUse, watching
 from .records import Level, Params
 
-Model = Callable[[Params], Any]
-Abandoned = Callable[[], bool]
+type Model = Callable[[Params], Any]
+type Abandoned = Callable[[], bool]
 
 _thread = threading.local()
 

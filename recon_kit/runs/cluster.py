@@ -19,7 +19,7 @@ def cancellation() -> Callable[[], bool] | None:
     try:
         worker = distributed.get_worker()
         task = worker.state.tasks[worker.get_current_task()]
-    except (ValueError, AttributeError, KeyError):  # this is no task
+    except ValueError, AttributeError, KeyError:  # this is no task
         return None
     return lambda: task.state == "cancelled"
 

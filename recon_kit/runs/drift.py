@@ -20,7 +20,7 @@ LAST_FALSE_ALARM = 1e-3  # the same when no more calls may be spent, and a doubt
 ORDINARY = 2.0  # times the noise: the size of a change that calls for no further look
 CLEAR = 5.0  # times the noise: how far a run must lie from the best for its direction to be sharp
 
-Verdict = Literal["same", "changed", "unsure"]
+type Verdict = Literal["same", "changed", "unsure"]
 
 
 @dataclass(frozen=True)

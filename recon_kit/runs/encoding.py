@@ -9,7 +9,7 @@ import numpy as np
 from ..problem import Array, Labelled, Raw
 from .records import STATUSES, Params, Run, checked_params
 
-Record = dict[str, Any]
+type Record = dict[str, Any]
 
 EXACT_INTEGERS = 2**53  # many JSON tools round larger ones, so those are stored as text
 

@@ -34,7 +34,7 @@ class FileUse:
     _logs: set[str] = field(default_factory=set)
     _spawned: bool = False
 
-    def overlaps(self, other: "FileUse") -> bool:
+    def overlaps(self, other: FileUse) -> bool:
         """Whether the two calls were under way at the same time."""
         return self.start < other.end and other.start < self.end
 

@@ -12,6 +12,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+lazy import psutil
+
 PREFIX = "RECON_KIT_MARK_"
 GUARD_POLL_SECONDS = 0.1
 KILL_ROUNDS = 50  # a process may start another while we look, and one that is stuck in the kernel never ends
@@ -24,8 +26,6 @@ def new_mark() -> str:
 
 def kill_marked(mark: str) -> None:
     """Kill every other process that has `mark` in its environment, with its descendants."""
-    import psutil
-
     for _ in range(KILL_ROUNDS):
         doomed = []
         for pid in set(psutil.pids()) - {os.getpid()}:

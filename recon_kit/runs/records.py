@@ -4,15 +4,14 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from ..problem import Raw
+lazy from ..problem import Raw
 
-Params = dict[str, float]  # a fixed whole number is an int
-Level = Literal["fine", "coarse"]
+type Params = dict[str, float]  # a fixed whole number is an int
+type Level = Literal["fine", "coarse"]
 
 LEVELS: tuple[Level, ...] = ("fine", "coarse")
 STATUSES = ("pending", "failed", "ok")  # a run only ever moves to the right
@@ -39,18 +38,18 @@ class Run:
     id: int
     params: Params
     status: Literal["pending", "ok", "failed"] = "pending"
-    values: "Raw | None" = None
-    jacobian: "dict[str, Raw]" = field(default_factory=dict)
+    values: Raw | None = None
+    jacobian: dict[str, Raw] = field(default_factory=dict)
     reason: str = ""
     duration: float | None = None
     level: Level = "fine"
     descent: int | None = None
 
-    def asked(self) -> "Run":
+    def asked(self) -> Run:
         """This call before it had a result."""
         return Run(self.id, self.params, level=self.level, descent=self.descent)
 
-    def ended(self, result: Output | str, duration: float | None = None) -> "Run":
+    def ended(self, result: Output | str, duration: float | None = None) -> Run:
         """This call with its raw output, or with the reason why it failed."""
         run = replace(self.asked(), duration=None if duration is None else float(duration))
         if isinstance(result, str):
@@ -58,11 +57,11 @@ class Run:
             return replace(run, status="failed", reason=reason)
         return replace(run, status="ok", values=result.values, jacobian=dict(result.jacobian))
 
-    def supersedes(self, other: "Run") -> bool:
+    def supersedes(self, other: Run) -> bool:
         """Whether this is a later state than `other`."""
         return STATUSES.index(self.status) > STATUSES.index(other.status)
 
-    def same_result(self, other: "Run") -> bool:
+    def same_result(self, other: Run) -> bool:
         """Whether the two ended alike, however long they took."""
         if (self.status, self.reason) != (other.status, other.reason):
             return False
@@ -72,7 +71,7 @@ class Run:
         return same_slopes and same_output(self.values or {}, other.values or {})
 
 
-def same_output(one: "Raw", other: "Raw") -> bool:
+def same_output(one: Raw, other: Raw) -> bool:
     """Whether two raw outputs have the same names, numbers, labels and units."""
     return one.keys() == other.keys() and all(
         part.description() == other[name].description()

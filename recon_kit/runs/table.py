@@ -1,21 +1,17 @@
 """A journal's runs as a table."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+lazy from pandas import DataFrame
 
 from .ledger import Ledger
 from .records import Run
 
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
-
-def runs_table(ledger: Ledger, runs: Sequence[Run], scored: Sequence[tuple[Run, float]]) -> "DataFrame":
+def runs_table(ledger: Ledger, runs: Sequence[Run], scored: Sequence[tuple[Run, float]]) -> DataFrame:
     """A row for each of the `runs`, by id. Those among the `scored` have their cost."""
-    from pandas import DataFrame
-
     costs = {id(run.values): cost for run, cost in scored}  # a run may be renumbered
     reasons = [ledger.failure(run) for run in runs]
     columns: dict[str, Any] = {

@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 import cloudpickle
+lazy import loky
 
 from . import calls, processes
 from .calls import Model, Outcome, Terms
@@ -34,7 +35,7 @@ class _Call:
     future: futures.Future
     submitted: float
     outcome: Outcome | None = None
-    rivals: tuple["_Call", ...] = ()
+    rivals: tuple[_Call, ...] = ()
 
 
 class Pool:
@@ -79,7 +80,7 @@ class Pool:
         """The number of calls submitted and not yet collected."""
         return len(self._calls)
 
-    def isolated(self) -> "Pool | None":
+    def isolated(self) -> Pool | None:
         """A pool whose calls cannot kill this process, if ours can and the model can be sent elsewhere."""
         if self._in_process:
             with suppress(TypeError):
@@ -176,8 +177,6 @@ class _Worker:
         self._launch()
 
     def _launch(self) -> futures.Future:
-        import loky
-
         self._mark = processes.new_mark()
         self._thread = futures.ThreadPoolExecutor(1)
         self._lifeline = loky.backend.get_context().Pipe(duplex=False)

@@ -28,7 +28,7 @@ class Components:
     bends: Array  # the size of what that trend leaves, for the components where it matters
 
     @classmethod
-    def of(cls, design: Design, remoteness: Array, observations: Array, kernel: Kernel) -> "Components":
+    def of(cls, design: Design, remoteness: Array, observations: Array, kernel: Kernel) -> Components:
         """Decompose `observations` (observations, C), with a trend that is linear in the kernel's warped inputs."""
         basis, sizes, left = thin_svd(observations.T)
         rank = max(1, int((sizes > 1e-14 * sizes[0]).sum()))

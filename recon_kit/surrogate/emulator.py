@@ -48,7 +48,7 @@ class Emulator:
     logs: bool  # whether the weights describe the outputs' logarithms
     inflation: Array  # (bands,), the factor by which the process's variance is too small
 
-    def calibrated(self, inflation: Array) -> "Emulator":
+    def calibrated(self, inflation: Array) -> Emulator:
         """With another factor on each band's variance."""
         return replace(self, inflation=inflation)
 

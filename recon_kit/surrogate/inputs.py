@@ -27,7 +27,7 @@ class InputMap:
     centre: Array
 
     @classmethod
-    def of(cls, parameters: Sequence[Parameter], focus: Array, centre: Array) -> "InputMap":
+    def of(cls, parameters: Sequence[Parameter], focus: Array, centre: Array) -> InputMap:
         """For the slow parameters, fine enough for the point `focus`, and with periods laid around `centre`."""
         periodic = np.array([p.periodic for p in parameters])
         log = np.array([p.log for p in parameters])

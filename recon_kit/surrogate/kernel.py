@@ -104,7 +104,7 @@ class Kernel:
         self.metric = self.rate[:, None] * shear
         self.roughness = np.exp(theta[-1]) if theta[-1] > LEAST_LOG_ROUGHNESS else 0.0
 
-    def moved(self, frame: Frame) -> "Kernel":
+    def moved(self, frame: Frame) -> Kernel:
         """Nearly the same function in another frame, as a warm start."""
         d = len(frame.centre)
         growth = np.log(frame.scale / self.frame.scale)

@@ -30,7 +30,7 @@ class Design:
     combine: Any  # sparse (observations, nodes), or None without derivatives
 
     @classmethod
-    def of(cls, points: Array, rows: Array, axes: Array, steps: Array) -> "Design":
+    def of(cls, points: Array, rows: Array, axes: Array, steps: Array) -> Design:
         """Values at all `points`, and differences at points[rows] along `axes`."""
         if not len(rows):
             return cls(points, len(points), rows, None)

@@ -29,9 +29,9 @@ class Tuning:
     discount: float = LOG_DISCOUNT[0]
     noise: float = 0.0
     cold: bool = True  # whether it has never been fitted
-    exact: "Tuning | None" = None  # the best fit without noise, kept as a warm start
+    exact: Tuning | None = None  # the best fit without noise, kept as a warm start
 
-    def moved(self, frame: Frame) -> "Tuning":
+    def moved(self, frame: Frame) -> Tuning:
         """In another frame."""
         return replace(self, kernel=self.kernel.moved(frame), exact=self.exact and self.exact.moved(frame))
 

@@ -21,7 +21,7 @@ BLUE, VERMILION, GREEN, ORANGE = COLOURS[:4]
 GREY = "0.5"  # shows on white and on black alike
 LEGEND_BELOW: dict[str, Any] = {"loc": "outside lower center", "ncols": 4, "fontsize": 9, "frameon": False}
 DRAWING = threading.RLock()  # matplotlib's font and formula caches are shared by all threads
-Posteriors = Mapping[str, Posterior]  # by their labels
+type Posteriors = Mapping[str, Posterior]  # by their labels
 
 
 class Figure(figure.Figure):

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..problem import Array, Likelihood, Poisson, Problem
 
-Band = tuple[Array, Array]  # low and high, each shaped like the data
+type Band = tuple[Array, Array]  # low and high, each shaped like the data
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def grid_of(problem: Problem, names: Sequence[str]) -> tuple[int, int]:
 
 def draw_data(
     figure: Any, problem: Problem, names: Sequence[str], curve: str, band: str = "", doubt: str = ""
-) -> dict[str, "Curves"]:
+) -> dict[str, Curves]:
     """The `Curves` of these data sets, over one legend, which calls the curve and the bands by the names given."""
     cells = figure.subfigures(*grid_of(problem, names), squeeze=False).flat if len(names) > 1 else [figure]
     drawn = {name: Curves(cell, problem.datasets[name], curve, name) for name, cell in zip(names, cells)}

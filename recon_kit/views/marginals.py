@@ -83,7 +83,8 @@ class Marginal:
 
     def draw(self, axes: Any) -> None:
         """Histograms of equal area, whatever each posterior's number of samples."""
-        edges = (np.geomspace if self.log else np.linspace)(self.low, self.high, self.bins + 1)
+        spaced: Any = np.geomspace if self.log else np.linspace
+        edges = spaced(self.low, self.high, self.bins + 1)
         for place, values in self.samples.items():
             heights = np.histogram(values, edges)[0] / len(values)
             axes.stairs(heights, edges, **histogram_style(place))

@@ -48,7 +48,7 @@ img { max-width: 100%; display: block }
   img { max-height: 240mm; object-fit: contain }
 }
 """
-Parts = Iterable[str | Table]
+type Parts = Iterable[str | Table]
 
 
 def report(post: Posterior, path: str | PathLike, *, title: str = "Reconstruction report") -> Path:
@@ -198,7 +198,7 @@ def _source(function: Any) -> str:
         return ""
     try:
         tree = ast.parse("".join(inspect.findsource(function)[0]))
-    except (OSError, SyntaxError):
+    except OSError, SyntaxError:
         return ""
     kinds = ast.Lambda | ast.FunctionDef
     found = [

@@ -3,7 +3,6 @@
 Its titles have two decimals whatever the scale, and its smoothed 68 % contour holds 85 % of a thin ridge.
 """
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from matplotlib.lines import Line2D
 from matplotlib.transforms import Bbox
 from scipy import ndimage
+lazy import corner
 
 from ..inference.posterior import Posterior
 from ..problem import Array
@@ -48,9 +48,6 @@ def triangle(posts: Posteriors, marginals: list[Marginal]) -> Figure:
 
 def _overlay(figure: Figure, grid: Any, marginals: list[Marginal], place: int, post: Posterior) -> None:
     """Draw the posterior that has this `place` among those of the plot."""
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):  # ArviZ's news, if it is installed
-        import corner  # here, since that takes over a second
-
     size = len(post.samples)
     # corner wants every column. One that this posterior lacks gets a stand-in, whose histogram is removed.
     stand_ins = [np.full(size, (marginal.low + marginal.high) / 2) for marginal in marginals]

@@ -140,7 +140,7 @@ def check_real_data(stated, ranking, final, published):
     assert 257 < published["d_film"].mean() < 261
     assert published["d_total"].std() < np.hypot(final["d_sio2"].std(), final["d_film"].std())
     assert " q " in published.problem.x_label
-    assert "d_total" in Path("neutron_report.html").read_text(encoding="utf-8").replace("<wbr>", "")
+    assert "d_total" in Path("neutron_report.html").read_text().replace("<wbr>", "")
 
 
 @of_variables

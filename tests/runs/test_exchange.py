@@ -22,15 +22,10 @@ def test_a_name_that_arviz_would_drop_is_refused(post, name):
         post.derive(**{name: lambda p: 2 * p["a"]}).to_arviz()
 
 
-def test_a_slash_in_a_name_reaches_arviz_unless_it_means_a_path_there(post):
-    import arviz
-
+def test_a_slash_in_a_name_is_refused_as_it_means_a_path_in_arviz(post):
     post = post.derive(**{"dn/dT": lambda p: 2 * p["a"]})
-    if arviz.__version__.startswith("0."):
-        np.testing.assert_array_equal(post.to_arviz().posterior["dn/dT"], 2 * post.chains["a"].T)
-    else:
-        with pytest.raises(ValueError, match="ArviZ cannot hold the name 'dn/dT': rename"):
-            post.to_arviz()
+    with pytest.raises(ValueError, match="ArviZ cannot hold the name 'dn/dT': rename"):
+        post.to_arviz()
 
 
 @both_ways

@@ -160,7 +160,7 @@ def address(folder):
     token = secrets.token_hex()
     homes = {f"JUPYTER_{name.upper()}_DIR": str(folder / name) for name in ("config", "data", "runtime")}
     options = [
-        *re.search(r"-m jupyterlab (.*)", (ROOT / "README.md").read_text(encoding="utf-8"))[1].split(),
+        *re.search(r"-m jupyterlab (.*)", (ROOT / "README.md").read_text())[1].split(),
         *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"),
         *("--LabApp.news_url=None", "--LabApp.extension_manager=readonly"),
         "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",

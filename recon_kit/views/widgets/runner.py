@@ -37,7 +37,7 @@ STATES = {
 }
 BUSY = ("running", "stopping")
 REST = 5  # after a picture, in times what it took to draw: a fast model must not wait for them
-_monitors: "WeakSet[Monitor]" = WeakSet()
+_monitors: WeakSet[Monitor] = WeakSet()
 
 
 class Monitor(WorkingPanel):
@@ -106,14 +106,14 @@ class Monitor(WorkingPanel):
                 self._enter("stopping")
                 self.study.stop()
 
-    def _stop_rivals(self) -> list["Monitor"]:
+    def _stop_rivals(self) -> list[Monitor]:
         """Stop the busy panels that this one replaces, and return them."""
         rivals = [other for other in list(_monitors) if other.state in BUSY and self._replaces(other)]
         for rival in rivals:
             rival.stop()
         return rivals
 
-    def _replaces(self, other: "Monitor") -> bool:
+    def _replaces(self, other: Monitor) -> bool:
         ours, theirs = (panel.study.journal for panel in (self, other))
         if ours.path or theirs.path:
             return ours.path == theirs.path
@@ -121,7 +121,7 @@ class Monitor(WorkingPanel):
         rerun = self._cell[0] == other._cell[0] and self._cell[1] != other._cell[1]
         return ours is theirs or rerun
 
-    def _run(self, rivals: list["Monitor"]) -> None:
+    def _run(self, rivals: list[Monitor]) -> None:
         ending = "failed"
         try:
             with self._attempt():

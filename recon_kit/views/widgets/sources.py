@@ -17,7 +17,7 @@ from ..search import counted
 
 BUDGET = 300  # calls of a model that its posterior may cost
 ESS = 1000  # enough for a MAP, draws and a slider's span
-Progress = Callable[[str], None]
+type Progress = Callable[[str], None]
 
 
 class Emulated:
