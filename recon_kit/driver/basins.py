@@ -26,6 +26,7 @@ PATIENCE = 2
 BLURRED_TRIES = 2  # for each parameter: the runs without a gain after which no blurred step is taken
 FOLLOWED = 0.35  # the share of the screened starts, the best, from which a descent sets out
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
+NEAR_MISS = 0.1  # of the data's variation: a descent that stalls so near the best output must be sure of its slopes
 SAME_OUTPUT = 0.3  # of the residuals' norm: poor minima whose outputs differ by less are one
 
 
@@ -128,6 +129,15 @@ def _off_the_shoulder(trail: Trail) -> Step | None:
     return descent.blurred_step
 
 
+def _second_look(trail: Trail) -> Step | None:
+    """A test of the slopes where a descent has stalled with nearly the best run's output: it may be beside a mode."""
+    descent = trail.descent
+    then = descent.archive
+    if then.is_lost or then.within(1)[descent.centre]:
+        return None
+    return descent.trial_step if then.apart(then.best)[descent.centre] < NEAR_MISS * then.variation else None
+
+
 def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:
     """A descent's next step, or else the row where it ends: its own best, or another's that it is heading for."""
     descent = trail.descent
@@ -149,7 +159,7 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
         found = landscape.within(1) & (space.distance(landscape.points, descent.aim[None])[:, 0] < 1e-9)
         if found.any():
             return int(found.argmax())
-        return _off_the_shoulder(trail) or descent.centre
+        return _off_the_shoulder(trail) or _second_look(trail) or descent.centre
     distance = space.distance(landscape.points, step.point[None])[:, 0]
     ahead = (landscape.cost < descent.cost - GOOD_STEP * step.gain) & (distance < ARRIVAL * step.length)
     if ahead.any() and descent.achieved > GOOD_STEP:

@@ -13,9 +13,8 @@ from scipy.fft import dct
 from ..inference import Target
 from ..inference.target import window
 from ..problem import Array, Problem
-from ..surrogate import Emulator, fit_emulator
+from ..surrogate import Emulator, TrainingSet, fit_emulator
 from .archive import Archive
-from .emulators import local_runs
 
 TERMS = 3  # for each parameter: the slowest cosines along x that are kept
 
@@ -30,11 +29,10 @@ def blur(problem: Problem, residuals: Array) -> Array:
     return np.hstack([each.reshape(len(residuals), -1) for each in terms])
 
 
-def blurred_emulator(archive: Archive, centre: int, steps: int = 10) -> Emulator:
-    """Of the blurred residuals, in error levels, around the run in that row and at its cheap parameters."""
+def blurred_emulator(archive: Archive, runs: TrainingSet, steps: int = 10) -> Emulator:
+    """Of the blurred residuals of `runs`, in error levels and at the cheap parameters of the first."""
     problem = archive.problem
-    runs = local_runs(archive, centre)
-    channels = archive.observe(runs.outputs, archive.completed(runs.points, centre))
+    channels = archive.observe(runs.outputs, archive.completed(runs.points, runs.labels[0]))
     residuals = blur(problem, np.nan_to_num(archive.in_levels(channels, problem.likelihood.target)))
     slopes = [each._replace(slope=blur(problem, runs.relevance(each.slope[None]))[0]) for each in runs.derivatives]
     blurred = replace(runs, outputs=residuals, derivatives=slopes, relevance=lambda changes: changes, complete=True)

@@ -10,7 +10,7 @@ from ..problem import Array
 from ..surrogate import Emulator
 from .archive import Archive, nearest
 from .blur import Blurred, blurred_emulator
-from .emulators import reach, target_of
+from .emulators import local_runs, reach, target_of
 from .failures import LIKELY
 
 SIGMAS = 3  # of the emulator's errors, by which it must rule a good fit out
@@ -96,7 +96,7 @@ class BlurredChart(Chart):
     @classmethod
     def around(cls, archive: Archive, centre: int) -> BlurredChart:
         """By the runs nearest to that one."""
-        return cls(archive, blurred_emulator(archive, centre), centre)
+        return cls(archive, blurred_emulator(archive, local_runs(archive, centre)), centre)
 
     @property
     def _held(self) -> slice:

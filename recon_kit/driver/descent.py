@@ -9,7 +9,7 @@ import numpy as np
 
 from ..inference import Tabulated, Target, holding, minimize, slide
 from ..problem import Array
-from ..surrogate import Emulator, Tuning, fit_emulator
+from ..surrogate import Emulator, TrainingSet, Tuning, fit_emulator
 from .archive import Archive, Entry, nearest
 from .blur import Blurred, blurred_emulator
 from .emulators import local_runs, target_of
@@ -22,13 +22,14 @@ AFTER_OPENING = 2  # times the length of the steps that have measured the slopes
 ACCURATE = 0.25  # that error, over the run's residuals
 CAUTIOUS_RADIUS = 0.17
 FORESEEN = 0.35  # that error, over the change in output that the step has brought
-PROMISE = 0.5  # of the blurred sum of squares: the least that a step on it must promise
+PROMISE = 0.5  # of the least blurred sum of squares so far: the most that a step on it may leave
 ONWARD = 0.5  # of the last step
 GOOD_STEP = 0.5  # of the promised gain, at which the radius grows
 POOR_STEP = 0.1  # at which it shrinks
 WIDENING = 8  # of the radius, when that alone seems to stop a descent
 MAX_WIDENINGS = 3
 TUNING_STEPS = 5
+CLOSE = 4  # times as far out as a test of the slopes: the runs that tell of them
 LOG_HANDICAP = 0.2  # in log error: logarithms must predict clearly better to be preferred
 
 
@@ -53,11 +54,16 @@ class Descent:
     widenings: int = 0
     warm: Mapping[bool, Tuning] = field(default_factory=dict)  # for the outputs, and for their logarithms
     previous: int | None = None  # the row of the centre before, if the last step has gained
+    misses: tuple[int, ...] = ()  # the rows of its runs since the last gain
     foreseen: bool = True  # whether the emulator has predicted every step's output
 
     @cached_property
+    def _runs(self) -> TrainingSet:
+        return local_runs(self.archive, self.centre, self.misses)
+
+    @cached_property
     def _fits(self) -> dict[bool, Emulator]:
-        runs = local_runs(self.archive, self.centre)
+        runs = self._runs
         if runs.derivatives:  # they teach so much that the last tuning is a trap rather than a start
             return {False: fit_emulator(runs, None, TUNING_STEPS)}
         fits = {False: fit_emulator(runs, self.warm.get(False), TUNING_STEPS)}
@@ -123,10 +129,10 @@ class Descent:
         if min(entry.cost, self.cost) > archive.cost.min() and not error <= ACCURATE * self._misfit(archive, entry):
             radius = min(radius, CAUTIOUS_RADIUS)
         moved = replace(moved, achieved=achieved, radius=radius, foreseen=self.foreseen and error < FORESEEN * change)
+        row = int(np.searchsorted(archive.times, entry.time))
         if entry.cost < self.cost:
-            centre = int(np.searchsorted(archive.times, entry.time))
-            return replace(moved, centre=centre, previous=self.centre)
-        return moved
+            return replace(moved, centre=row, previous=self.centre, misses=())
+        return replace(moved, misses=(*self.misses, row))
 
     def _achieved(self, entry: Entry) -> float:
         """The gain of a run over the one that the emulator had predicted for it, at the centre's error level."""
@@ -192,12 +198,22 @@ class Descent:
 
     @cached_property
     def blurred_step(self) -> Step | None:
-        """A step to the optimum of the blurred residuals, if that promises to take most of them away."""
+        """A step to the optimum of the blurred residuals, if that promises to leave less than any miss has."""
         archive = self.archive
-        target = Blurred.on(archive, blurred_emulator(archive, self.centre, TUNING_STEPS), self.here)
+        target = Blurred.on(archive, blurred_emulator(archive, self._runs, TUNING_STEPS), self.here)
         step = self._optimum(target, RADIUS, slice(archive.d, None))
-        squares = (target.terms(self.here)[0] ** 2).sum()
-        return step if self._is_worth(step, max(1.0, PROMISE * squares / 2)) else None
+        tried = archive.completed(archive.points[[self.centre, *self.misses]], self.centre)
+        costs = (target.terms(archive.problem.space.unwrap(tried, target.centre))[0] ** 2).sum(axis=1) / 2
+        return step if self._is_worth(step, max(1.0, costs[0] - PROMISE * costs.min())) else None
+
+    @cached_property
+    def trial_step(self) -> Step | None:
+        """One that tests the slopes, unless runs within the reach of a step to a fit have made them sure."""
+        archive = self.archive
+        sds = np.sqrt(2 * (self.cost - archive.cost.min())) / CLOSE
+        point, sure = self.slope_test(archive.points[:0], np.random.default_rng(len(archive)), sds)
+        step = Step(point, float(archive.problem.space.distance(point[None], self.here)[0, 0]), 0.0)
+        return step if not sure and self._is_worth(step, 0.0) else None
 
     @property
     def aim(self) -> Array:
@@ -233,22 +249,23 @@ class Descent:
         best = int(np.argmax(gains - 0.02 * gains.max() * lengths / (radius + 1e-300)))  # of equals, the nearest
         return Step(points[best, slow], float(lengths[best]), float(gains[best]))
 
-    def slope_test(self, pending: Array, rng: np.random.Generator) -> tuple[Array, bool]:
-        """A point about one standard deviation from the centre, and whether its slopes are sure without it.
+    def slope_test(self, pending: Array, rng: np.random.Generator, sds: float = 1.0) -> tuple[Array, bool]:
+        """A point about so many standard deviations from the centre, and whether its slopes are sure without it.
 
         They are once true runs lie close by in every direction: far ones may make the emulator overconfident.
         """
         archive = self.archive
         d = archive.d
         here = self.here[0, :d]
-        values, vectors = np.linalg.eigh(self.target.curvature(self.here)[1][0, :d, :d] + 100 * np.eye(d))
+        curvature = self.target.curvature(self.here)[1][0, :d, :d]
+        values, vectors = np.linalg.eigh(curvature / sds**2 + 100 * np.eye(d))
         to_sd = vectors * np.sqrt(np.abs(values))
         normal = rng.standard_normal((200, d))
         steps = normal / np.linalg.norm(normal, axis=1, keepdims=True) @ np.linalg.inv(to_sd)
         around = np.vstack([here, np.clip(here + steps, 0, 1)])
         around = around[archive.problem.prior.allows(around)]
         offsets = archive.problem.space.offsets(archive.taken(pending), here) @ to_sd
-        close = np.vstack([offsets[np.linalg.norm(offsets, axis=1) < 4], to_sd[archive.sloped[self.centre]]])
+        close = np.vstack([offsets[np.linalg.norm(offsets, axis=1) < CLOSE], to_sd[archive.sloped[self.centre]]])
         offered = (around - here) @ to_sd
         leverage = ((offered @ np.linalg.inv(close.T @ close + 1e-3 * np.eye(d))) * offered).sum(axis=1)
         return around[leverage.argmax()], bool(leverage.max() < 10)

@@ -1,5 +1,6 @@
 """Which runs each emulator is fitted to, and how much each of them matters."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -67,14 +68,19 @@ def _centre_first(centre: int, distance: Array) -> Array:
     return np.lexsort([np.arange(len(distance)) != centre, distance])
 
 
-def local_runs(archive: Archive, centre: int) -> TrainingSet:
-    """The runs that are near one of them, both in parameters and in output: for a step of a descent."""
+def local_runs(archive: Archive, centre: int, misses: Sequence[int] = ()) -> TrainingSet:
+    """The runs that are near one of them, both in parameters and in output: for a step of a descent.
+
+    The rows of its `misses` count as near, however far off their outputs are, or it would take those steps again.
+    """
     d = archive.d
     apart = archive.apart(centre)
     offsets = archive.problem.space.offsets(archive.points, archive.points[centre])
     distance = np.sqrt(apart * np.linalg.norm(offsets, axis=1))
+    count = 6 * d + 4
+    distance[list(misses)] = distance[list(misses)].clip(max=np.sort(distance)[: count // 2][-1])
     ranking = _centre_first(centre, distance)
-    rows = ranking[: 6 * d + 4]
+    rows = ranking[:count]
     rows = rows[apart[rows] <= WILD * max(apart[rows[: d + 2]].max(), 1)]
     offsets = offsets * ~archive.sloped[rows].any(axis=0)
     for _ in range(d):  # the nearest runs may all share a value, as on a grid

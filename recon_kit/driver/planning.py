@@ -14,7 +14,7 @@ from ..problem import Array
 from ..runs.records import BROKEN_LATER
 from .archive import Archive, nearest
 from .assessment import Assessment
-from .basins import UNSEEN_LIMIT, Census
+from .basins import POOR, UNSEEN_LIMIT, Census
 from .descent import RADIUS, Descent
 from .emulators import beside_posterior
 from .exploration import Exploration
@@ -222,8 +222,11 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
     if not needed and state.goal != "map":
         return None
     survey = assessment.survey
+    number = new_number(assessment.archive, pending)
     if census.is_lost:
         lead = survey.next_decade(pending.points)
+    elif needed and census.poorness > POOR and number % 2 == 0:  # a poor fit can give lead after lead, all in vain
+        lead = None
     else:
         lead = survey.lead(assessment.starts, pending.points, census.modes)
     if lead is not None or not needed:
@@ -233,7 +236,7 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
         tried = np.vstack([assessment.starts, pending.points])
         if len(starts := starts[nearest(assessment.problem, starts, tried) > NEW_PLACE]):
             return starts[0]
-    return survey.start(new_number(assessment.archive, pending), pending.points)
+    return survey.start(number, pending.points)
 
 
 def _polish(state: State, assessment: Assessment, pending: Pending, least_gain: float) -> tuple[Plan | None, State]:
