@@ -50,7 +50,7 @@ def _contradicted(archive: Archive) -> Array:
             if given is None:
                 continue
             point = archive.points[[row]]
-            implied = emulator.slopes(point)[0, axis] @ emulator.basis
+            implied = emulator.tangent(point)[1][0, axis] @ emulator.basis
             miss, size = np.linalg.norm(runs.relevance(np.nan_to_num([given - implied, implied])), axis=1)
             covariances = emulator.covariances(point + np.outer([STEP, -STEP], np.eye(d)[axis]))
             error = np.sqrt(abs(amplitudes @ (covariances @ [1, -1] @ [1, -1]))) / (2 * STEP)

@@ -165,7 +165,8 @@ class Descent:
         """How much so long a step can change the output."""
         close = archive.problem.space.distance(archive.points, self.here)[:, 0] <= 1.5 * length
         seen = archive.apart(self.centre)[close].max() * np.median(archive.scale / self.archive.scale)
-        return float(max(seen, 0.5 * np.linalg.norm(self.emulator.slopes(self.here[:, : archive.d])) * length))
+        _, slopes = self.emulator.tangent(self.here[:, : archive.d])
+        return float(max(seen, 0.5 * np.linalg.norm(slopes) * length))
 
     def step(self, tolerance: float) -> Step | None:
         """The next step, unless it promises less than `tolerance`."""

@@ -64,13 +64,14 @@ class Simulator:
     def change(self, weights: Array) -> Array:
         return weights
 
-    def slopes(self, points: Array) -> Array:
+    def tangent(self, points: Array) -> tuple[Array, Array]:
         n, d = points.shape
         steps = np.where(points < 0.5, SLOPE_STEP, -SLOPE_STEP)[:, :, None]
         allowed = self.problem.prior.allows((points[:, None] + steps * np.eye(d)).reshape(-1, d))
         steps = np.where(allowed.reshape(n, d, 1), steps, -steps)  # away from a constraint
         moved = self.problem.space.wrap(points[:, None] + steps * np.eye(d)).clip(0, 1).reshape(-1, d)
-        return (self.weights(moved).reshape(n, d, -1) - self.weights(points)[:, None]) / steps
+        weights = self.weights(points)
+        return weights, (self.weights(moved).reshape(n, d, -1) - weights[:, None]) / steps
 
 
 def _first_row(returned: Any) -> Any:

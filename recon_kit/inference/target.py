@@ -25,8 +25,8 @@ class Forward(Protocol):
     def weights(self, points: Array) -> Array:
         """(n, r)."""
 
-    def slopes(self, points: Array) -> Array:
-        """The derivatives of the weights, (n, d, r)."""
+    def tangent(self, points: Array) -> tuple[Array, Array]:
+        """The weights and their derivatives, (n, d, r)."""
 
     def change(self, weights: Array) -> Array:
         """(n, R)."""
@@ -53,8 +53,8 @@ class Tabulated:
     def weights(self, points: Array) -> Array:
         return self.outputs(points) - self.origin
 
-    def slopes(self, points: Array) -> Array:
-        return np.zeros((*points.shape, len(self.origin)))
+    def tangent(self, points: Array) -> tuple[Array, Array]:
+        return self.weights(points), np.zeros((*points.shape, len(self.origin)))
 
     def change(self, weights: Array) -> Array:
         return weights
@@ -236,8 +236,7 @@ class Target:
         """dz (n, D, K), and the cost's gradient (n, D) and Gauss-Newton Hessian (n, D, D) at the residuals `z`."""
         n, size = points.shape
         d = self.d
-        weights = self.forward.weights(points[:, :d])
-        slopes = self.forward.slopes(points[:, :d])
+        weights, slopes = self.forward.tangent(points[:, :d])
         # Differences along the linearised output: those of a GP's own predictions would be mostly rounding.
         steps = np.where(points < 0.5, DIFFERENCE, -DIFFERENCE)
         largest = np.fmax.reduce(np.abs(weights), axis=1)[:, None]

@@ -56,9 +56,10 @@ class Emulator:
         """(n, r)."""
         return self.gp.weights(self.inputs(points))
 
-    def slopes(self, points: Array) -> Array:
-        """The derivatives of the weights, (n, d, r)."""
-        return self.gp.slopes(self.inputs(points)) * self.inputs.slope(points)[:, :, None]
+    def tangent(self, points: Array) -> tuple[Array, Array]:
+        """The weights and their derivatives, (n, d, r)."""
+        weights, slopes = self.gp.tangent(self.inputs(points))
+        return weights, slopes * self.inputs.slope(points)[:, :, None]
 
     def change(self, weights: Array) -> Array:
         """The outputs less `origin`, (n, R)."""

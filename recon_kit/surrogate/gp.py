@@ -92,11 +92,13 @@ class GaussianProcess:
     def _mean(self, z: Array, cross: Array) -> Array:
         return cross @ self._node_weights + z @ self.beta[1:] + self.beta[0]
 
-    def slopes(self, points: Array) -> Array:
-        """The derivatives of `weights`, (n, d, r)."""
-        by_z = self.kernel.slopes(self.kernel.warp(points), self._nodes)
+    def tangent(self, points: Array) -> tuple[Array, Array]:
+        """The `weights` and their derivatives, (n, d, r)."""
+        z = self.kernel.warp(points)
+        parts = self.kernel.factors(z, self._nodes)
+        by_z = self.kernel.slopes(z, self._nodes, parts)
         curved = (by_z.reshape(-1, len(self._nodes)) @ self._node_weights).reshape(*points.shape, -1)
-        return (curved + self.beta[1:]) * self.kernel.warp_slope(points)[:, :, None]
+        return self._mean(z, parts.value), (curved + self.beta[1:]) * self.kernel.warp_slope(points)[:, :, None]
 
     def _explain(self, z: Array) -> tuple[Array, list[tuple[Array, Array]]]:
         """The weights, and each band's (a, b) of `Kriging.explain`."""

@@ -140,9 +140,8 @@ class Kernel:
         """k(z, z), (n,)."""
         return (1 + z**2 @ self.gain) * (1 + self.roughness)
 
-    def slopes(self, z: Array, other: Array) -> Array:
-        """dk / dz, (n, d, m)."""
-        parts = self.factors(z, other)
+    def slopes(self, z: Array, other: Array, parts: Factors) -> Array:
+        """dk / dz, (n, d, m), given the `factors` between them."""
         precision = self.metric @ self.metric.T
         towards = (other @ precision).T - (z @ precision)[:, :, None]
         return towards * parts.steepness[:, None] + (other * self.gain).T * parts.radial[:, None]

@@ -46,10 +46,10 @@ class _Sum:
     def weights(self, inputs: Array) -> Array:
         return np.hstack([self.base.gp.weights(inputs), self.added.weights(self.base.inputs.inverse(inputs))])
 
-    def slopes(self, inputs: Array) -> Array:
+    def tangent(self, inputs: Array) -> tuple[Array, Array]:
         points = self.base.inputs.inverse(inputs)
-        added = self.added.slopes(points) / self.base.inputs.slope(points)[:, :, None]
-        return np.concatenate([self.base.gp.slopes(inputs), added], axis=2)
+        weights, (base, added) = zip(self.base.gp.tangent(inputs), self.added.tangent(points))
+        return np.hstack(weights), np.concatenate([base, added / self.base.inputs.slope(points)[:, :, None]], axis=2)
 
     def predict(self, inputs: Array) -> tuple[Array, Array]:
         weights, variances = zip(self.base.gp.predict(inputs), self.added.predict(self.base.inputs.inverse(inputs)))

@@ -100,7 +100,7 @@ def test_prediction_is_georges_with_a_vague_linear_trend():
     np.testing.assert_allclose(predict(gp, new), smoother @ curves(points), atol=1e-4)
     np.testing.assert_allclose(gp.covariances(new)[0], full[15:, 15:] - smoother @ full[:15, 15:], atol=1e-3)
     np.testing.assert_allclose(gp.predict(new)[1][0], np.diag(gp.covariances(new)[0]))
-    np.testing.assert_allclose(gp.slopes(new), differences(gp.weights, new).transpose(1, 0, 2), atol=1e-5)
+    np.testing.assert_allclose(gp.tangent(new)[1], differences(gp.weights, new).transpose(1, 0, 2), atol=1e-5)
     without = fit_gp(FRAME, points[:-1], curves(points[:-1]), warm=Tuning(kernel), steps=0)
     error = curves(points[-1:]) - predict(without, points[-1:])
     np.testing.assert_allclose(np.sqrt(gp.held_out[0][0, -1]), np.linalg.norm(error), atol=1e-7)
