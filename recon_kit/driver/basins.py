@@ -7,7 +7,7 @@ import numpy as np
 
 from ..inference import cost_range
 from ..problem import Array
-from .archive import FAIR, Archive
+from .archive import FAIR, Archive, nearest
 from .descent import GOOD_STEP, Step, Trail
 from .emulators import reach
 from .refinement import Refinement
@@ -26,7 +26,8 @@ PATIENCE = 2
 BLURRED_TRIES = 2  # for each parameter: the runs without a gain after which no blurred step is taken
 FOLLOWED = 0.35  # the share of the screened starts, the best, from which a descent sets out
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
-NEAR_MISS = 0.1  # of the data's variation: a descent that stalls so near the best output must be sure of its slopes
+NEAR_MISS = 0.2  # of the data's variation: a descent that ends so near the best output must be sure of its slopes
+AWAY = 0.1  # a distance from every fit: nearer places are left to the probes of the neighbourhood
 SAME_OUTPUT = 0.3  # of the residuals' norm: poor minima whose outputs differ by less are one
 
 
@@ -129,17 +130,29 @@ def _off_the_shoulder(trail: Trail) -> Step | None:
     return descent.blurred_step
 
 
-def _second_look(trail: Trail) -> Step | None:
-    """A test of the slopes where a descent has stalled with nearly the best run's output: it may be beside a mode."""
+def _second_look(landscape: Archive, trail: Trail) -> Step | None:
+    """A test of the slopes where a descent would end with nearly the best output, but far from any fit.
+
+    It may be beside another mode, which the runs of the known ones have hidden from its emulator.
+    """
     descent = trail.descent
-    then = descent.archive
-    if then.is_lost or then.within(1)[descent.centre]:
+    if landscape.is_lost or (descent.foreseen and len(trail.entries) > 1) or _is_given_up(trail):
         return None
-    return descent.trial_step if then.apart(then.best)[descent.centre] < NEAR_MISS * then.variation else None
+    if nearest(landscape.problem, descent.here, landscape.points[landscape.within(1)])[0] < AWAY:
+        return None
+    if landscape.apart(landscape.best)[descent.centre] > NEAR_MISS * landscape.variation:
+        return None
+    return descent.trial_step(descent.cost - landscape.cost.min())
 
 
 def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:
     """A descent's next step, or else the row where it ends: its own best, or another's that it is heading for."""
+    course = _course(landscape, trail, refinement)
+    return course if isinstance(course, Step) else _second_look(landscape, trail) or course
+
+
+def _course(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:
+    """The same on the word of its emulator."""
     descent = trail.descent
     space = landscape.problem.space
     then = descent.archive
@@ -159,7 +172,7 @@ def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement])
         found = landscape.within(1) & (space.distance(landscape.points, descent.aim[None])[:, 0] < 1e-9)
         if found.any():
             return int(found.argmax())
-        return _off_the_shoulder(trail) or _second_look(trail) or descent.centre
+        return _off_the_shoulder(trail) or descent.centre
     distance = space.distance(landscape.points, step.point[None])[:, 0]
     ahead = (landscape.cost < descent.cost - GOOD_STEP * step.gain) & (distance < ARRIVAL * step.length)
     if ahead.any() and descent.achieved > GOOD_STEP:

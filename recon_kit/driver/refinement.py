@@ -70,7 +70,7 @@ class Refinement:
         target = replace(expand(target, optima, rng), gaps=gap_emulator(archive, target.centre))
         widened = Widened.at(target, emulator, optima[0])
         count = int(max(1500, 150 * space.size) * target.effort)
-        proposal = Proposal.around(target, optima, rng, 64)
+        proposal = Proposal.around(target, optima, rng, count=64, steps=6)
         sample = adapt(lambda points: TEMPERING * widened(points), proposal, rng, count, range(1, 5), 0.2)
         kept, weights = _thinned(sample, rng)
         candidates = sample.points[kept, space.slow]

@@ -36,15 +36,15 @@ def favour_tails(points: Array, weights: Array) -> Array:
     return weights * (1 + np.minimum(extremity / (1 + np.log(points.shape[1])), 12) ** 1.5)
 
 
-def scatter(target: Target, mode: Array, rng: np.random.Generator, count: int) -> Array:
-    """Points around a mode (D,) that spread wider than the posterior, from `count` perturbed fits."""
+def scatter(target: Target, mode: Array, rng: np.random.Generator, count: int, steps: int) -> Array:
+    """Points around a mode (D,) that spread wider than the posterior, from `count` perturbed fits of so many steps."""
     space = target.problem.space
     starts = np.tile(mode, (count, 1))
     boldness = rng.uniform(0.7, 2.0, (count, 1))
     shift = boldness * rng.standard_normal((count, target.terms(mode[None])[0].shape[1]))
     push = boldness * rng.standard_normal(starts.shape) * np.sqrt(target.prior_derivatives(mode[None])[1] + SPRING)
     box = holding(target, starts, space.error)  # perturbed data would inflate the error parameters
-    fits = minimize(target, starts, 12, 0.05, box, Perturbation(shift, push))[0]
+    fits = minimize(target, starts, steps, 0.05, box, Perturbation(shift, push))[0]
 
     gradient, hessian = in_blocks(target.curvature, target.width * space.size, fits)
     on_bound = ((fits <= 0) | (fits >= 1)) & ~space.periodic  # where the slope sets the width
@@ -69,7 +69,7 @@ class Proposal:
     shares: Array
 
     @classmethod
-    def around(cls, target: Target, optima: Array, rng: np.random.Generator, count: int) -> Proposal:
+    def around(cls, target: Target, optima: Array, rng: np.random.Generator, count: int, steps: int = 12) -> Proposal:
         """Cover every one of the local `optima` (n, D) that may hold mass; many may be one mode, or one ridge."""
         size = optima.shape[1]
         log_p = target(optima)
@@ -77,7 +77,7 @@ class Proposal:
         left = optima[np.argsort(-log_p)][: max(1, plausible)]
         mixtures: list[Mixture] = []
         while len(left) and len(mixtures) < MAX_MODES:
-            points = scatter(target, left[0], rng, int(count * target.effort))
+            points = scatter(target, left[0], rng, int(count * target.effort), steps)
             if len(points) <= size + 2:  # a corner that the constraints leave almost nothing of
                 points = left[0] + 1e-3 * rng.standard_normal((count, size))
             mixture = Mixture(points, np.ones(len(points)), rng, 4)

@@ -8,9 +8,11 @@ from benchmarks.synthetic import measure
 
 import recon_kit as rk
 from recon_kit.driver.assessment import Assessment
+from recon_kit.driver.basins import fate
 from recon_kit.driver.blur import blur
 from recon_kit.driver.chart import BlurredChart
-from recon_kit.driver.descent import RADIUS, Descent
+from recon_kit.driver.descent import RADIUS, Descent, Trail
+from recon_kit.driver.emulators import local_runs
 from recon_kit.driver.planning import Pending, State, step
 from recon_kit.driver.ridges import up_the_valley
 from recon_kit.driver.symmetry import swaps
@@ -51,13 +53,40 @@ def test_modes_behind_a_shoulder_are_found():
     assert field.solve("shear_building.3", seed=6)["outcome"] == "right"
 
 
-def peak_runs(centres, x):
+def test_a_descent_that_ends_with_nearly_the_best_output_far_from_the_fit_tests_its_slopes():
+    """Both signs of `a` fit. All runs but one lie around the positive one, so the emulator sees no other."""
+    x = np.linspace(0, 1, 30)
+
+    def model(p):
+        return p["a"] ** 2 * x + p["b"] * x**2
+
+    def fate_from(a, b):
+        study = rk.Study(rk.Problem({"a": (-2, 2), "b": (0, 2)}, x + x**2, rk.Gaussian(0.001)), None)
+        for point in [(a, b), (1, 1), (1.01, 1), (1, 1.01), (0.99, 0.99)]:
+            params = dict(zip("ab", point))
+            study.add(params, model(params))
+        archive = assess(study).archive
+        descent = Descent(archive, 0, radius=1.0, least_gain=1.0, achieved=1.0, foreseen=False)
+        return fate(archive, Trail(1, archive.entries[:1], descent), refinement=None)
+
+    assert fate_from(1.03, 1) == 1  # the row of the fit that it heads for
+    assert 0 < fate_from(-1.03, 1).length < 0.1
+
+
+def test_a_descent_learns_from_a_failed_step_however_far_off_its_output_was():
+    archive = peak_runs([*np.linspace(0.495, 0.497, 20), 0.53], np.linspace(0, 1, 400))
+    assert 20 not in local_runs(archive, 19).labels
+    descent = Descent(archive.before(20), 19, RADIUS, 1.0).after(archive, archive.entries[20])
+    assert 20 in local_runs(archive, 19, descent.misses).labels
+
+
+def peak_runs(centres, x, height=1):
     """A narrow peak at 0.5, and runs with theirs at `centres`."""
 
     def peak(centre):
         return np.exp(-(((x - centre) / 0.01) ** 2))
 
-    study = rk.Study(rk.Problem({"centre": (0, 1)}, peak(0.5), rk.Gaussian(0.01), x=x), None)
+    study = rk.Study(rk.Problem({"centre": (0, 1)}, height * peak(0.5), rk.Gaussian(0.01), x=x), None)
     for centre in centres:
         study.add({"centre": centre}, peak(centre))
     return assess(study).archive
@@ -69,6 +98,12 @@ def test_a_blurred_step_goes_most_of_the_way_to_a_peak_that_no_run_overlaps(is_s
     archive = peak_runs([0.42, 0.38, 0.33, 0.27], np.random.default_rng(0).permutation(x) if is_shuffled else x)
     assert np.ptp(archive.cost) < 1e-3 * archive.cost.min()  # the misfit tells nothing of the way
     assert Descent(archive, 0, RADIUS, 1.0).blurred_step.point[0] == pytest.approx(0.5, abs=0.03)
+
+
+def test_a_blurred_step_that_has_failed_is_not_taken_again():
+    archive = peak_runs([0.27, 0.33, 0.38, 0.42, 0.47], np.linspace(0, 1, 400), height=2)
+    assert Descent(archive, 1, RADIUS, 1.0).blurred_step.point[0] == pytest.approx(0.48, abs=0.01)
+    assert Descent(archive, 1, RADIUS, 1.0, misses=(4,)).blurred_step is None
 
 
 def test_a_blurred_chart_measures_from_its_own_mode():
