@@ -71,6 +71,7 @@ class State:
 
     starts: Array  # (s, d), the user's
     goal: str = "posterior"
+    only_searches: bool = False  # as a coarse model does, before the fine one has a part
     resumed: bool = True  # no point has been chosen yet, so the runs may already be enough
     retry_after: int = -1  # the number of runs when the user may last have mended the model
     polish: Polish | None = None
@@ -218,7 +219,10 @@ def _next_start(state: State, assessment: Assessment, pending: Pending) -> Array
         return unseen > UNSEEN_LIMIT and unseen * assessment.survey.unvouched > UNSEEN_LIMIT
 
     census = assessment.hopeful_census
-    needed = falls_short(census) or falls_short(assessment.census)
+    needed = falls_short(census)
+    # A rough emulator breaks one broad posterior into many modes, so they are counted after a refinement, if any.
+    if not needed and (state.goal == "map" or state.only_searches or assessment.refinement.accurate):
+        needed = falls_short(assessment.census)
     if not needed and state.goal != "map":
         return None
     survey = assessment.survey

@@ -163,9 +163,12 @@ DECAY = PROBLEM.replace(data=decay({"a": 3, "b": 2}))
 
 def test_the_goal_map_is_cheaper_than_a_posterior_on_a_ridge():
     case = posterior_case("Rat43")
-    to_map, to_posterior = (run(case.model, case.problem, goal=goal) for goal in ("map", "posterior"))
-    assert to_map.done
-    assert len(to_map.runs) < len(to_posterior.runs)
+    calls = {}
+    for goal in ("map", "posterior"):
+        studies = [run(case.model, case.problem, seed=seed, goal=goal) for seed in range(3)]
+        assert all(study.done for study in studies)
+        calls[goal] = sum(len(study.runs) for study in studies)
+    assert calls["map"] < calls["posterior"]
 
 
 def test_the_goal_map_finds_the_optimum():
