@@ -133,10 +133,11 @@ def _off_the_shoulder(trail: Trail) -> Step | None:
 def _second_look(landscape: Archive, trail: Trail) -> Step | None:
     """A test of the slopes where a descent would end with nearly the best output, but far from any fit.
 
-    It may be beside another mode, which the runs of the known ones have hidden from its emulator.
+    It may be beside another mode, which the runs of the known ones have hidden from its emulator. That is
+    believed only if it has foreseen the last step.
     """
     descent = trail.descent
-    if landscape.is_lost or (descent.foreseen and len(trail.entries) > 1) or _is_given_up(trail):
+    if landscape.is_lost or any(descent.foreseen[-1:]) or _is_given_up(trail):
         return None
     if nearest(landscape.problem, descent.here, landscape.points[landscape.within(1)])[0] < AWAY:
         return None
@@ -165,7 +166,7 @@ def _course(landscape: Archive, trail: Trail, refinement: Callable[[], Refinemen
     tolerance = max(1.0, STALL * _stake(trail))
     step = descent.step(tolerance)
     # A poor emulator takes its newest run for a minimum, however steep the slope that has led there.
-    is_doubtful = step is None and not descent.foreseen and not fits
+    is_doubtful = step is None and not all(descent.foreseen) and not fits
     if is_doubtful and (onward := descent.onward(tolerance)):
         return onward
     if step is None:  # an exact emulator aims at the very run that has found the optimum
@@ -194,7 +195,7 @@ def _weight(archive: Archive, trail: Trail, end: int) -> float:
     if end == trail.descent.centre and not archive.within(1)[end]:  # until its slopes are known, it may only seem stuck
         return min(1.0, (len(trail.entries) - 1) / archive.d)
     travelled = min(1.0, archive.problem.space.distance(trail.entries[0].point[None], archive.full[[end]])[0, 0] / FAR)
-    if trail.number and not trail.descent.foreseen:  # the runs of a known basin may have drawn it there
+    if trail.number and not all(trail.descent.foreseen):  # the runs of a known basin may have drawn it there
         return float(travelled * np.clip((len(trail.entries) - 1) / (archive.d + 1), STEERED, 1))
     return float(travelled)
 

@@ -55,7 +55,7 @@ class Descent:
     warm: Mapping[bool, Tuning] = field(default_factory=dict)  # for the outputs, and for their logarithms
     previous: int | None = None  # the row of the centre before, if the last step has gained
     misses: tuple[int, ...] = ()  # the rows of its runs since the last gain
-    foreseen: bool = True  # whether the emulator has predicted every step's output
+    foreseen: tuple[bool, ...] = ()  # for each step, whether the emulator has predicted its output
 
     @cached_property
     def _runs(self) -> TrainingSet:
@@ -128,7 +128,7 @@ class Descent:
             radius = max(0.9 * length, 0.3 * radius)
         if min(entry.cost, self.cost) > archive.cost.min() and not error <= ACCURATE * self._misfit(archive, entry):
             radius = min(radius, CAUTIOUS_RADIUS)
-        moved = replace(moved, achieved=achieved, radius=radius, foreseen=self.foreseen and error < FORESEEN * change)
+        moved = replace(moved, achieved=achieved, radius=radius, foreseen=(*self.foreseen, error < FORESEEN * change))
         row = int(np.searchsorted(archive.times, entry.time))
         if entry.cost < self.cost:
             return replace(moved, centre=row, previous=self.centre, misses=())

@@ -31,9 +31,11 @@ def gap_shares(target: Target, points: Array, weights: Array, channels: Array) -
     It is 0 where there is a datum, since the verdict vouches for those, and where the model gives no number.
     """
     likelihood = target.problem.likelihood
-    error = np.sqrt(weights @ target.channel_errors(points) ** 2)
     offsets = differences(target.problem, channels, channels[0])
-    spread = np.sqrt(weights @ (offsets - weights @ offsets) ** 2)
+    squares = (offsets - weights @ offsets) ** 2
+    spread = np.sqrt(weights @ squares)
+    emphasis = (1 + squares / (spread**2 + 1e-300)) / 2  # a band's edges hang on the few draws in the tails
+    error = np.sqrt(weights @ (emphasis * target.channel_errors(points) ** 2))
     sigma = np.broadcast_to(likelihood.sigma(channels[:1], points[:1, target.problem.space.error])[0], error.shape)
     shares = error / (spread + ROUNDING * np.median(sigma[likelihood.observed]))
     return np.where(likelihood.observed | np.isnan(shares), 0, shares)

@@ -60,17 +60,18 @@ def test_a_descent_that_ends_with_nearly_the_best_output_far_from_the_fit_tests_
     def model(p):
         return p["a"] ** 2 * x + p["b"] * x**2
 
-    def fate_from(a, b):
+    def fate_from(a, b, foreseen=(True, False)):
         study = rk.Study(rk.Problem({"a": (-2, 2), "b": (0, 2)}, x + x**2, rk.Gaussian(0.001)), None)
         for point in [(a, b), (1, 1), (1.01, 1), (1, 1.01), (0.99, 0.99)]:
             params = dict(zip("ab", point))
             study.add(params, model(params))
         archive = assess(study).archive
-        descent = Descent(archive, 0, radius=1.0, least_gain=1.0, achieved=1.0, foreseen=False)
+        descent = Descent(archive, 0, radius=1.0, least_gain=1.0, achieved=1.0, foreseen=foreseen)
         return fate(archive, Trail(1, archive.entries[:1], descent), refinement=None)
 
     assert fate_from(1.03, 1) == 1  # the row of the fit that it heads for
     assert 0 < fate_from(-1.03, 1).length < 0.1
+    assert isinstance(fate_from(-1.03, 1, foreseen=(False, True)), int)
 
 
 def test_a_descent_learns_from_a_failed_step_however_far_off_its_output_was():
