@@ -133,8 +133,8 @@ def _off_the_shoulder(trail: Trail) -> Step | None:
 def _second_look(landscape: Archive, trail: Trail) -> Step | None:
     """A test of the slopes where a descent would end with nearly the best output, but far from any fit.
 
-    It may be beside another mode, which the runs of the known ones have hidden from its emulator. That is
-    believed only if it has foreseen the last step.
+    It may be beside another mode, which the runs of the known ones have hidden from its emulator. So the
+    emulator is believed only if it has foreseen the last step.
     """
     descent = trail.descent
     if landscape.is_lost or any(descent.foreseen[-1:]) or _is_given_up(trail):

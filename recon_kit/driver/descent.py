@@ -199,7 +199,7 @@ class Descent:
 
     @cached_property
     def blurred_step(self) -> Step | None:
-        """A step to the optimum of the blurred residuals, if that promises to leave less than any miss has."""
+        """A step to the optimum of the blurred residuals, if that promises far less than the centre and its misses."""
         archive = self.archive
         target = Blurred.on(archive, blurred_emulator(archive, self._runs, TUNING_STEPS), self.here)
         step = self._optimum(target, RADIUS, slice(archive.d, None))
