@@ -8,7 +8,7 @@ import numpy as np
 from ..inference import cost_range
 from ..problem import Array
 from .archive import FAIR, Archive, nearest
-from .descent import GOOD_STEP, Step, Trail
+from .descent import CLOSE, GOOD_STEP, Step, Trail
 from .emulators import reach
 from .refinement import Refinement
 
@@ -26,7 +26,11 @@ PATIENCE = 2
 BLURRED_TRIES = 2  # for each parameter: the runs without a gain after which no blurred step is taken
 FOLLOWED = 0.35  # the share of the screened starts, the best, from which a descent sets out
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
-NEAR_MISS = 0.2  # of the data's variation: a descent that ends so near the best output must be sure of its slopes
+NEAR_MISS = 0.4  # of the data's variation: a descent that ends so near the best output must be sure of its slopes
+CLOSE_CALL = 3  # times the posterior's reach in output: one that stalls so near must also take its smallest steps
+LAST_GAIN = 0.1  # the least that those promise
+PERSISTENCE = 2  # a factor on its patience
+TEST_LENGTH = 0.5  # in sd, of the tests of its slopes: a narrow peak may bend within a few
 AWAY = 0.1  # a distance from every fit: nearer places are left to the probes of the neighbourhood
 SAME_OUTPUT = 0.3  # of the residuals' norm: poor minima whose outputs differ by less are one
 
@@ -107,12 +111,12 @@ def _stake(trail: Trail) -> float:
     return whole if archive.is_lost else min(whole, descent.cost - archive.cost.min())
 
 
-def _is_given_up(trail: Trail) -> bool:
+def _is_given_up(trail: Trail, persistence: int = 1) -> bool:
     """Whether a descent gains too slowly. While all fits are bad, every other start must also look promising."""
     descent = trail.descent
     d = descent.archive.d
     costs = np.array([entry.cost for entry in trail.entries])
-    patience = d + PATIENCE
+    patience = persistence * (d + PATIENCE)
     if trail.number == 0:
         costs = np.minimum.accumulate(costs)[d:]  # its first runs were no steps
     elif len(costs) == 1 and trail.number % 2 and descent.archive.is_lost and trail.rank > FOLLOWED:
@@ -130,26 +134,27 @@ def _off_the_shoulder(trail: Trail) -> Step | None:
     return descent.blurred_step
 
 
-def _second_look(landscape: Archive, trail: Trail) -> Step | None:
-    """A test of the slopes where a descent would end with nearly the best output, but far from any fit.
+def _second_look(landscape: Archive, trail: Trail, has_stalled: bool) -> Step | None:
+    """One more step for a descent that would end with an output like the best one, but far from any fit.
 
-    It may be beside another mode, which the runs of the known ones have hidden from its emulator. So the
-    emulator is believed only if it has foreseen the last step.
+    It may be beside another mode, which the runs of the known ones have hidden from its emulator.
     """
     descent = trail.descent
-    if landscape.is_lost or any(descent.foreseen[-1:]) or _is_given_up(trail):
+    if landscape.is_lost or nearest(landscape.problem, descent.here, landscape.points[landscape.within(1)])[0] < AWAY:
         return None
-    if nearest(landscape.problem, descent.here, landscape.points[landscape.within(1)])[0] < AWAY:
-        return None
-    if landscape.apart(landscape.best)[descent.centre] > NEAR_MISS * landscape.variation:
-        return None
-    return descent.trial_step(descent.cost - landscape.cost.min())
+    apart = landscape.apart(landscape.best)[descent.centre]
+    if has_stalled and apart < CLOSE_CALL * reach(landscape):  # in a narrow valley, small errors hide most of a gain
+        return None if _is_given_up(trail, PERSISTENCE) else descent.step(LAST_GAIN) or descent.trial_step(TEST_LENGTH)
+    is_believed = any(descent.foreseen[-1:]) or apart > NEAR_MISS * landscape.variation
+    return None if is_believed or _is_given_up(trail) else descent.trial_step(apart / CLOSE)
 
 
 def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:
     """A descent's next step, or else the row where it ends: its own best, or another's that it is heading for."""
     course = _course(landscape, trail, refinement)
-    return course if isinstance(course, Step) else _second_look(landscape, trail) or course
+    if isinstance(course, Step):
+        return course
+    return _second_look(landscape, trail, has_stalled=course == trail.descent.centre) or course
 
 
 def _course(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:

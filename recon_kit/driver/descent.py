@@ -207,10 +207,9 @@ class Descent:
         costs = (target.terms(archive.problem.space.unwrap(tried, target.centre))[0] ** 2).sum(axis=1) / 2
         return step if self._is_worth(step, max(1.0, costs[0] - PROMISE * costs.min())) else None
 
-    def trial_step(self, gain: float) -> Step | None:
-        """One that tests the slopes, unless runs within the reach of a step with that `gain` have made them sure."""
+    def trial_step(self, sds: float) -> Step | None:
+        """A `slope_test` of so many standard deviations, unless the slopes are sure."""
         archive = self.archive
-        sds = np.sqrt(2 * gain) / CLOSE
         point, sure = self.slope_test(archive.points[:0], np.random.default_rng(len(archive)), sds)
         step = Step(point, float(archive.problem.space.distance(point[None], self.here)[0, 0]), 0.0)
         return step if not sure and self._is_worth(step, 0.0) else None
