@@ -11,7 +11,7 @@ from recon_kit.driver.assessment import Assessment
 from recon_kit.driver.basins import fate
 from recon_kit.driver.blur import blur
 from recon_kit.driver.chart import BlurredChart
-from recon_kit.driver.descent import RADIUS, Descent, Trail
+from recon_kit.driver.descent import MAX_WIDENINGS, RADIUS, Descent, Trail
 from recon_kit.driver.emulators import local_runs
 from recon_kit.driver.planning import Pending, State, step
 from recon_kit.driver.ridges import up_the_valley
@@ -53,25 +53,26 @@ def test_modes_behind_a_shoulder_are_found():
     assert field.solve("shear_building.3", seed=6)["outcome"] == "right"
 
 
-def test_a_descent_that_ends_with_nearly_the_best_output_far_from_the_fit_tests_its_slopes():
-    """Both signs of `a` fit. All runs but one lie around the positive one, so the emulator sees no other."""
+def fate_from(a, radius, foreseen):
+    """Both signs of `a` fit. All runs but the descent's lie around the positive one, so its emulator sees no other."""
     x = np.linspace(0, 1, 30)
+    study = rk.Study(rk.Problem({"a": (-2, 2), "b": (0, 2)}, x + x**2, rk.Gaussian(0.001)), None)
+    for point in [(a, 1), (1, 1), (1.01, 1), (1, 1.01), (0.99, 0.99)]:
+        study.add(dict(zip("ab", point)), point[0] ** 2 * x + point[1] * x**2)
+    archive = assess(study).archive
+    descent = Descent(archive, 0, radius, 1.0, achieved=1.0, widenings=MAX_WIDENINGS, foreseen=foreseen)
+    return fate(archive, Trail(1, archive.entries[:1], descent), refinement=None)
 
-    def model(p):
-        return p["a"] ** 2 * x + p["b"] * x**2
 
-    def fate_from(a, b, foreseen=(True, False)):
-        study = rk.Study(rk.Problem({"a": (-2, 2), "b": (0, 2)}, x + x**2, rk.Gaussian(0.001)), None)
-        for point in [(a, b), (1, 1), (1.01, 1), (1, 1.01), (0.99, 0.99)]:
-            params = dict(zip("ab", point))
-            study.add(params, model(params))
-        archive = assess(study).archive
-        descent = Descent(archive, 0, radius=1.0, least_gain=1.0, achieved=1.0, foreseen=foreseen)
-        return fate(archive, Trail(1, archive.entries[:1], descent), refinement=None)
+def test_a_descent_that_ends_with_nearly_the_best_output_far_from_the_fit_tests_its_slopes():
+    assert fate_from(1.03, radius=1, foreseen=(True, False)) == 1  # the row of the fit that it heads for
+    assert 0 < fate_from(-1.03, radius=1, foreseen=(True, False)).length < 0.1
+    assert fate_from(-1.03, radius=1, foreseen=(False, True)) == 1
 
-    assert fate_from(1.03, 1) == 1  # the row of the fit that it heads for
-    assert 0 < fate_from(-1.03, 1).length < 0.1
-    assert isinstance(fate_from(-1.03, 1, foreseen=(False, True)), int)
+
+def test_a_descent_that_stalls_just_short_of_a_fit_goes_on_whatever_its_emulator_has_foreseen():
+    assert fate_from(1.001, radius=1e-9, foreseen=(True,)) == 0  # its own row, beside the known fit
+    assert 0 < fate_from(-1.001, radius=1e-9, foreseen=(True,)).length < 0.1
 
 
 def test_a_descent_learns_from_a_failed_step_however_far_off_its_output_was():
