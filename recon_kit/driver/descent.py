@@ -232,7 +232,9 @@ class Descent:
         slow = problem.space.slow
         rng = np.random.default_rng(len(self.archive))
         low, high = (bound[0] for bound in holding(target, self.here, held))
-        reach = np.minimum(radius * problem.space.ranges, np.where(problem.space.periodic[slow], 0.45, 1))
+        furthest = np.where(problem.space.periodic[slow], 0.45, 1)
+        wanted = radius * problem.space.ranges
+        reach = np.minimum(wanted, furthest)
         low[slow] = np.maximum(low[slow], self.here[0, slow] - reach)
         high[slow] = np.minimum(high[slow], self.here[0, slow] + reach)
         # Only the best descent may leap: the others would leap to what the emulator knows, and so learn nothing.

@@ -92,7 +92,8 @@ class Refinement:
         responsibility = softmax(self.sample.proposal.log_densities(self.sample.points), axis=0)
         shared = (responsibility * self.sample.weights) @ responsibility.T
         own = np.diag(shared)
-        return connected_components(shared > OVERLAP * np.minimum(own, own[:, None]))[1]
+        lighter = np.minimum(own, own[:, None])
+        return connected_components(shared > OVERLAP * lighter)[1]
 
     def modes_of(self, points: Array) -> Array:
         """For each of the points (n, D), the number of the mode that it belongs to."""

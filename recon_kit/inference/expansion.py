@@ -164,7 +164,8 @@ def _fitted(
     squares = (offsets**2).sum(axis=1)
     reach = np.sqrt(squares.max())
     emphasis = 1 / _leniency(squares, size)
-    solver = np.linalg.pinv(_monomials(offsets / reach, terms) * emphasis[:, None]) * emphasis
+    design = _monomials(offsets / reach, terms) * emphasis[:, None]
+    solver = np.linalg.pinv(design) * emphasis
     rows = np.vstack([slopes, solver @ changes - solver @ (weights - centre) @ slopes])
     if not np.isfinite(rows[:, likelihood.observed]).all():
         return None

@@ -64,9 +64,11 @@ def draw_posterior(
 
 def _peaks(target: Target, optima: Array, points: Array, log_p: Array, modes: list[Array]) -> Array:
     """The MAP, and then that within each mode: (1 + modes, D)."""
-    cost = points @ target.problem.prior.tilt - log_p
-    within = np.array([points[rows[cost[rows].argmin()]] for rows in modes])
-    starts = np.vstack([within, optima[:8], points[np.argsort(cost)[:4]]])
+    cost: Array = points @ target.problem.prior.tilt - log_p
+    within = points[[int(rows[cost[rows].argmin()]) for rows in modes]]
+    order: Array = np.argsort(cost)
+    lowest = points[order[:4]]
+    starts = np.vstack([within, optima[:8], lowest])
     ends, costs = minimize(target.for_map(), starts, steps=100, tolerance=1e-7)
     best = ends[costs.argmin()]
     return np.vstack([best, best if len(modes) == 1 else ends[: len(modes)]])

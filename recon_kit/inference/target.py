@@ -276,4 +276,5 @@ class Target:
         cost = -self.log_prior((inside[:, None] + stencil).reshape(-1, size)).reshape(len(points), -1)
         above = cost[:, 1 : size + 1]
         below = cost[:, size + 1 :]
-        return (above - below) / (2 * step), np.maximum(above + below - 2 * cost[:, :1], 0) / step**2
+        bend = above + below - 2 * cost[:, :1]
+        return (above - below) / (2 * step), np.maximum(bend, 0) / step**2

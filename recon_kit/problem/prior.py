@@ -167,7 +167,8 @@ class Prior:
         full = self._flat[slow] & (not self.constraints)
         if full.all():
             return np.ones(self.space.d)
-        return np.where(full, 1.0, np.minimum(self.spread[slow] * np.sqrt(12), 1))
+        widths = self.spread[slow] * np.sqrt(12)
+        return np.where(full, 1.0, widths.clip(max=1))
 
     @cached_property
     def log_mass(self) -> tuple[float, float]:

@@ -62,7 +62,9 @@ class Slopes:
         The model bends, so a far run counts no more than one that just stands clear of the posterior and the noise.
         """
         weights = 1 / np.sqrt(1 + self.excess[keep] / (self.edge + (CLEAR * noise) ** 2 / 2))
-        return np.linalg.pinv(self._design(keep) * weights[:, None])[1:] * weights
+        design = self._design(keep) * weights[:, None]
+        solver = np.linalg.pinv(design)
+        return solver[1:] * weights
 
     def sd(self) -> Array:
         """(d,) the posterior's widths in unit coordinates, if the model were linear."""
