@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-lazy from ..problem import Raw
+if TYPE_CHECKING:  # a dataclass would resolve a lazy import, and so load SciPy in every worker
+    from ..problem import Raw
 
 type Params = dict[str, float]  # a fixed whole number is an int
 type Level = Literal["fine", "coarse"]
