@@ -10,6 +10,7 @@ from ..problem import Array
 from .archive import FAIR, Archive, nearest
 from .descent import CLOSE, GOOD_STEP, Step, Trail
 from .emulators import reach
+from .neighbourhood import ALIKE
 from .refinement import Refinement
 
 UNSEEN_LIMIT = 1 / 6  # which four descents reach if they all end alike
@@ -26,9 +27,8 @@ PATIENCE = 2
 BLURRED_TRIES = 2  # for each parameter: the runs without a gain after which no blurred step is taken
 FOLLOWED = 0.35  # the share of the screened starts, the best, from which a descent sets out
 ARRIVAL = 0.25  # of a step's length: a step that ends as close to a better run is heading for it
-NEAR_MISS = 0.4  # of the data's variation: a descent that ends so near the best output must be sure of its slopes
-CLOSE_CALL = 3  # times the posterior's reach in output: one that stalls so near must also take its smallest steps
-LAST_GAIN = 0.1  # the least that those promise
+CLOSE_CALL = 3  # times the posterior's reach in output: a descent that stalls so near the best one persists
+LAST_GAIN = 0.1  # the least that its steps must promise
 PERSISTENCE = 2  # a factor on its patience
 TEST_LENGTH = 0.5  # in sd, of the tests of its slopes: a narrow peak may bend within a few
 AWAY = 0.1  # a distance from every fit: nearer places are left to the probes of the neighbourhood
@@ -134,6 +134,13 @@ def _off_the_shoulder(trail: Trail) -> Step | None:
     return descent.blurred_step
 
 
+def _persist(trail: Trail) -> Step | None:
+    """A step for a descent that has stalled just short of a fit, where small errors of its slopes may hide the way."""
+    if _is_given_up(trail, PERSISTENCE):
+        return None
+    return trail.descent.step(LAST_GAIN) or trail.descent.trial_step(TEST_LENGTH)
+
+
 def _second_look(landscape: Archive, trail: Trail, has_stalled: bool) -> Step | None:
     """One more step for a descent that would end with an output like the best one, but far from any fit.
 
@@ -143,10 +150,12 @@ def _second_look(landscape: Archive, trail: Trail, has_stalled: bool) -> Step | 
     if landscape.is_lost or nearest(landscape.problem, descent.here, landscape.points[landscape.within(1)])[0] < AWAY:
         return None
     apart = landscape.apart(landscape.best)[descent.centre]
-    if has_stalled and apart < CLOSE_CALL * reach(landscape):  # in a narrow valley, small errors hide most of a gain
-        return None if _is_given_up(trail, PERSISTENCE) else descent.step(LAST_GAIN) or descent.trial_step(TEST_LENGTH)
-    is_believed = any(descent.foreseen[-1:]) or apart > NEAR_MISS * landscape.variation
-    return None if is_believed or _is_given_up(trail) else descent.trial_step(apart / CLOSE)
+    if has_stalled and apart < CLOSE_CALL * reach(landscape):
+        return _persist(trail)
+    last_step_was_foreseen = any(descent.foreseen[-1:])
+    if last_step_was_foreseen or apart > ALIKE * landscape.variation or _is_given_up(trail):
+        return None
+    return descent.trial_step(apart / CLOSE)  # so that runs count out to where a fit could lie
 
 
 def fate(landscape: Archive, trail: Trail, refinement: Callable[[], Refinement]) -> Step | int:
